@@ -1,0 +1,58 @@
+package breaker
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// TestCorpus checks a file of labelled messages, one JSON object a line.
+func TestCorpus(t *testing.T) {
+	path := os.Getenv("CLASSIFY_CORPUS")
+	if path == "" {
+		t.Skip("CLASSIFY_CORPUS names no file")
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	// The bubble's clock stands at the year 2000, before every date in a hint.
+	synctest.Test(t, func(t *testing.T) {
+		n := 0
+		for line := range strings.Lines(string(data)) {
+			if n++; strings.TrimSpace(line) == "" {
+				continue
+			}
+			var c struct {
+				Text       string `json:"text"`
+				Throttled  bool   `json:"throttled"`
+				RetryAfter string `json:"retry_after"`
+			}
+			if err := json.Unmarshal([]byte(line), &c); err != nil {
+				t.Fatalf("line %d: %v", n, err)
+			}
+			want := Signal{Throttled: c.Throttled}
+			if date, err := time.Parse(time.RFC3339, c.RetryAfter); err == nil {
+				want.RetryAfter = time.Until(date)
+			} else if c.RetryAfter != "" {
+				if want.RetryAfter, err = time.ParseDuration(c.RetryAfter); err != nil {
+					t.Fatalf("line %d: %v", n, err)
+				}
+			}
+			bare := errors.New(c.Text)
+			for _, err := range []error{bare, fmt.Errorf("reconciling: %w", bare)} {
+				if got := Classify(err); got != want {
+					t.Errorf("line %d: Classify(%q) = %+v, want %+v", n, err, got, want)
+				}
+			}
+		}
+		if n == 0 {
+			t.Error("the file is empty")
+		}
+	})
+}

@@ -1,0 +1,179 @@
+package breaker
+
+import (
+	"cmp"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// inspect adds what the type of err says, leaving aside the errors under it.
+func (f *finding) inspect(err error) {
+	switch e := err.(type) {
+	case *RefusedError:
+		f.local, f.upstream, f.unread = true, e.Upstream, refusalMark
+	case apierrors.APIStatus:
+		f.inspectStatus(orZero(e.Status))
+	default:
+		r := orZero(func() sdkReply { return replyOf(err) })
+		f.hint = cmp.Or(max(r.retryAfter, 0), headerHint(r.header), f.hint)
+		if r.throttled() && !saysNotLoad(f.text) {
+			// Whatever it lists are the details of one answer.
+			f.remote, f.mixed = true, false
+		} else if f.text == halfOpenText {
+			f.unread = judgedMark
+		}
+	}
+}
+
+// halfOpenText is the whole message of gobreaker, in any version, when the
+// caller's own breaker is half open.
+const halfOpenText = "too many requests"
+
+func (f *finding) inspectStatus(s metav1.Status) {
+	details := cmp.Or(s.Details, &metav1.StatusDetails{})
+	switch {
+	case s.Code == http.StatusTooManyRequests, s.Reason == metav1.StatusReasonTooManyRequests:
+		evicting := slices.ContainsFunc(details.Causes, func(c metav1.StatusCause) bool {
+			return c.Type == "DisruptionBudget"
+		})
+		if evicting || saysNotLoad(s.Message) {
+			f.unread = judgedMark
+			return
+		}
+		f.remote = true
+		f.hint = time.Duration(max(details.RetryAfterSeconds, 0)) * time.Second
+	case s.Code == http.StatusNotFound, s.Code == http.StatusConflict, s.Code == http.StatusUnprocessableEntity:
+		// These repeat what the user wrote. Others may relay a registry's answer.
+		f.unread = judgedMark
+	}
+}
+
+// An sdkReply is what an SDK's error keeps of the upstream's answer.
+type sdkReply struct {
+	status     int
+	header     http.Header
+	retryAfter time.Duration
+	saysSo     bool // by an error code, a gRPC detail or the name of its type
+}
+
+func (r sdkReply) throttled() bool {
+	// GitHub refuses with 403, and tells it from a lack of rights by headers.
+	return r.saysSo || r.status == http.StatusTooManyRequests ||
+		r.status == http.StatusForbidden && (r.header.Get("Retry-After") != "" || quotaSpent(r.header))
+}
+
+// replyOf goes by the names of methods and fields, so as to import no SDK.
+func replyOf(err error) sdkReply {
+	var r sdkReply
+	v := reflect.ValueOf(err)
+	r.readFields(v, 0)
+
+	switch e := err.(type) {
+	case interface{ HTTPStatusCode() int }: // AWS v2
+		r.status = orZero(e.HTTPStatusCode)
+	case interface{ StatusCode() int }: // AWS v1 and many others
+		r.status = orZero(e.StatusCode)
+	case interface{ HTTPCode() int }: // Google
+		r.status = orZero(e.HTTPCode)
+	case interface{ GetHTTPStatusCode() int }: // Oracle
+		r.status = orZero(e.GetHTTPStatusCode)
+	case interface{ Code() int }: // go-openapi
+		r.status = orZero(e.Code)
+	}
+	switch e := err.(type) {
+	case interface{ ErrorCode() string }: // AWS v2
+		r.saysSo = r.saysSo || isThrottleCode(orZero(e.ErrorCode))
+	case interface{ Code() string }: // AWS v1
+		r.saysSo = r.saysSo || isThrottleCode(orZero(e.Code))
+	case interface{ Reason() string }: // Google
+		r.saysSo = r.saysSo || isThrottleCode(orZero(e.Reason))
+	}
+	if e, ok := err.(interface{ RetryAfter() time.Duration }); ok {
+		r.retryAfter = orZero(e.RetryAfter)
+	}
+	if delay, ok := grpcRetryDelay(v); ok {
+		r.saysSo, r.retryAfter = true, delay
+	}
+	return r
+}
+
+// readFields reads a struct, or a pointer to one, and the response it holds.
+func (r *sdkReply) readFields(v reflect.Value, depth int) {
+	const maxDepth = 3 // AWS nests its response this deep
+	if v = concrete(v); v.Kind() != reflect.Struct || depth > maxDepth {
+		return
+	}
+	t := v.Type()
+	for i := range t.NumField() {
+		if !v.Field(i).CanInterface() {
+			continue
+		}
+		field := concrete(v.Field(i))
+		if !field.IsValid() {
+			continue
+		}
+		switch name := t.Field(i).Name; name {
+		case "StatusCode", "HTTPStatusCode", "HTTPStatus", "Status", "Code", "ErrorCode", "ProblemType":
+			if field.CanInt() && r.status != http.StatusTooManyRequests && http.StatusText(int(field.Int())) != "" {
+				r.status = int(field.Int())
+			} else if field.Kind() == reflect.String {
+				r.saysSo = r.saysSo || isThrottleCode(field.String())
+			}
+		case "Header", "Headers":
+			r.header, _ = reflect.TypeAssert[http.Header](field)
+		case "RetryAfter":
+			r.retryAfter, _ = reflect.TypeAssert[time.Duration](field)
+		case "Response", "RawResponse", "HTTPResponse", "ResponseError":
+			// The response tells go-github's types from a client's own limiter.
+			r.saysSo = r.saysSo || strings.HasSuffix(t.Name(), "RateLimitError")
+			r.readFields(field, depth+1)
+		}
+	}
+}
+
+// concrete looks through an interface and a pointer. Nil gives the zero Value.
+func concrete(v reflect.Value) reflect.Value {
+	if v.Kind() == reflect.Interface {
+		v = v.Elem()
+	}
+	return reflect.Indirect(v)
+}
+
+// grpcRetryDelay returns the RetryInfo of a RESOURCE_EXHAUSTED status. The code
+// alone also stands for a full disk or a large message, so without that detail
+// it is left to the text.
+func grpcRetryDelay(err reflect.Value) (time.Duration, bool) {
+	const resourceExhausted = 8
+	status := resultOf(err.MethodByName("GRPCStatus"))
+	if !status.IsValid() {
+		return 0, false
+	}
+	if code := resultOf(status.MethodByName("Code")); !code.CanUint() || code.Uint() != resourceExhausted {
+		return 0, false
+	}
+	details := resultOf(status.MethodByName("Details"))
+	if details.Kind() != reflect.Slice {
+		return 0, false
+	}
+	for _, detail := range details.Seq2() {
+		if delay := resultOf(detail.Elem().MethodByName("GetRetryDelay")); delay.IsValid() {
+			return reflect.TypeAssert[time.Duration](resultOf(delay.MethodByName("AsDuration")))
+		}
+	}
+	return 0, false
+}
+
+// resultOf calls a getter, if there is one. Callers look it up themselves, since
+// a method name that is not a constant makes the linker keep every method.
+func resultOf(method reflect.Value) reflect.Value {
+	if !method.IsValid() || method.Type().NumIn() != 0 || method.Type().NumOut() != 1 {
+		return reflect.Value{}
+	}
+	return method.Call(nil)[0]
+}
