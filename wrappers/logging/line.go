@@ -1,0 +1,98 @@
+package logging
+
+import (
+	"iter"
+	"log/slog"
+	"strings"
+)
+
+// A line is an error on its way to the log. It refers to the caller's values,
+// so it must not outlive the call.
+type line struct {
+	from     *sink
+	err      error
+	msg      string
+	values   []any
+	severity slog.Level // above slog.LevelError
+}
+
+// fields yields the logger's fields and then the line's own, without the ids
+// that differ on every attempt.
+func (l line) fields() iter.Seq2[string, any] {
+	var all []any
+	for _, step := range l.from.steps() {
+		all = append(all, step.values...)
+	}
+	all = append(all, l.values...)
+	return func(yield func(string, any) bool) {
+		for key, value := range pairs(all) {
+			if !isAttemptID(key) && !yield(key, value) {
+				return
+			}
+		}
+	}
+}
+
+func isAttemptID(key string) bool {
+	for _, of := range []string{"reconcile", "request", "trace", "span"} {
+		if rest, ok := strings.CutPrefix(key, of); ok {
+			return strings.EqualFold(strings.TrimLeft(rest, "_-"), "id")
+		}
+	}
+	return false
+}
+
+// An object is the subject of a reconcile. The zero value is none.
+type object struct{ namespace, name string }
+
+// object finds the object as controller-runtime attaches it: a namespace and a
+// name together, and then a reconcileID. Any other "name" is that of something
+// else, such as a missing secret, and belongs to the cause.
+func (l line) object() object {
+	var o object
+	for _, step := range l.from.steps() {
+		var hasNamespace, hasName bool
+		for key, value := range pairs(step.values) {
+			switch key {
+			case "namespace":
+				o.namespace, hasNamespace = value.(string)
+			case "name":
+				o.name, hasName = value.(string)
+			case "reconcileID":
+				return o
+			}
+			if hasNamespace && hasName {
+				return o
+			}
+		}
+	}
+	return object{}
+}
+
+func (o object) String() string {
+	if o.namespace == "" {
+		return o.name
+	}
+	return o.namespace + "/" + o.name
+}
+
+// arePairs reports whether list alternates between string keys and values.
+func arePairs(list []any) bool {
+	for i := 0; i < len(list); i += 2 {
+		if _, ok := list[i].(string); !ok {
+			return false
+		}
+	}
+	return len(list)%2 == 0
+}
+
+// pairs yields the keys and values of a list that satisfies arePairs.
+func pairs(list []any) iter.Seq2[string, any] {
+	return func(yield func(string, any) bool) {
+		for i := 0; i < len(list); i += 2 {
+			if !yield(list[i].(string), list[i+1]) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,67 @@
+// Package logging keeps a controller's logger cheap while all is well and
+// readable during an outage.
+//
+// A logger from [New] or [Wrap] differs from the one beneath it in two ways:
+//
+//   - WithValues and WithName only take a note. Nothing is encoded until a line
+//     is written, and a logger kept in a context holds on to no encoder.
+//   - The first line of an error is written as usual. Its repeats are counted,
+//     and the count is written periodically with a few sample objects.
+//
+// Two errors are repeats when their logger name, message, error text and fields
+// are all equal, leaving aside the reconciled object's own name and namespace,
+// the ids of reconciles, requests and traces, and the local port of a
+// connection. An error that cannot be compared is written. Info lines are never
+// collapsed.
+//
+// WithValues copies its list of arguments, but not what they point to. A
+// pointer, map or slice is read as late as the moment a line is written, so
+// pass a copy of one that is going to change.
+package logging
+
+import (
+	"slices"
+
+	"github.com/go-logr/logr"
+	"go.uber.org/zap/zapcore"
+	"sigs.k8s.io/controller-runtime/pkg/log/zap"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
+	"github.com/reconcilethrottle/reconcile-throttle/throttle"
+)
+
+// New returns the logger for a process: controller-runtime's zap logger, passed
+// through [Wrap]. It is in production mode and puts no stack trace on ordinary
+// errors, unless opts say otherwise. Pass [zap.UseFlagOptions] to honour the
+// --zap-* flags.
+func New(o throttle.Options, opts ...zap.Opts) logr.Logger {
+	// The default goes last because UseFlagOptions overwrites every option before it.
+	return Wrap(o, zap.New(append(slices.Clip(opts), fewerStackTraces)...))
+}
+
+func fewerStackTraces(o *zap.Options) {
+	if o.StacktraceLevel == nil && !o.Development {
+		o.StacktraceLevel = zapcore.DPanicLevel
+	}
+}
+
+// Wrap returns a logger that writes to log, defers WithValues and WithName, and
+// collapses repeated errors as o.LogRepeatWindow and o.LogRepeatDisabled say.
+// All loggers derived from the result share one count of repeats.
+//
+// A logger that discards everything, or is already wrapped, is returned as it is.
+func Wrap(o throttle.Options, log logr.Logger) logr.Logger {
+	switch log.GetSink().(type) {
+	case nil, *sink, slogSink:
+		return log
+	}
+	var r *repeats
+	if !o.LogRepeatDisabled {
+		window := o.LogRepeatWindow
+		if window <= 0 {
+			window = defaults.LogRepeatWindow
+		}
+		r = newRepeats(log, window)
+	}
+	return log.WithSink(newSink(log.GetSink(), r))
+}
