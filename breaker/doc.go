@@ -1,0 +1,6 @@
+// Package breaker decides whether an upstream is refusing work.
+//
+// [Classify] tells a rate-limit error from any other, whichever client library
+// made it and however it was wrapped or flattened. [Breaker] stops work after
+// such errors and lets it back gradually. Each works without the other.
+package breaker

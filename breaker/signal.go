@@ -1,0 +1,37 @@
+package breaker
+
+import (
+	"strconv"
+	"time"
+)
+
+// Signal is what an error says about an upstream.
+type Signal struct {
+	// Throttled reports that the call was turned down for being one too many.
+	Throttled bool
+	// RetryAfter is the upstream's hint as given, unclamped, or zero.
+	RetryAfter time.Duration
+	// Local reports that all of the throttling is this library's own
+	// [RefusedError]: nothing was sent, so it must not feed a breaker.
+	Local bool
+	// Upstream is the name in a [RefusedError], when the error holds one.
+	Upstream string
+	// Mixed reports that a throttled error is a join or an aggregate that also
+	// holds an ordinary failure, which the caller still has to handle.
+	Mixed bool
+}
+
+// RefusedError reports a call that was held back instead of being sent. Its
+// text is constant for each upstream, so writing it to an object's status
+// triggers no further reconcile. [Classify] knows it even when flattened.
+type RefusedError struct {
+	Upstream string
+}
+
+const (
+	refusedPrefix = "held back to respect the rate limit of upstream "
+)
+
+func (e *RefusedError) Error() string {
+	return refusedPrefix + strconv.Quote(e.Upstream)
+}

@@ -1,0 +1,25 @@
+// Package defaults holds what the zero value of each setting stands for.
+package defaults
+
+import "time"
+
+// The defaults. The table in package throttle says what each one means.
+const (
+	BreakerThreshold   = 3
+	BreakerMinCooldown = 500 * time.Millisecond
+	BreakerMaxCooldown = time.Hour
+	BreakerMaxHint     = time.Hour
+
+	AdaptiveMinQPS = 0.0002
+
+	CacheSize         = 1000
+	CacheTagTTL       = 15 * time.Minute
+	CacheStaleLimit   = 6 * time.Hour
+	CacheFailureTTL   = 10 * time.Second
+	CacheFetchTimeout = 2 * time.Minute
+
+	LogRepeatWindow = time.Minute
+)
+
+// Upstream is the name that controllers share unless they are given their own.
+const Upstream = "default"

@@ -1,0 +1,67 @@
+package engine
+
+import (
+	"slices"
+	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/pacing"
+)
+
+// maxStrays is more than the workers that can be refused in the same moment.
+const maxStrays = 256
+
+// stray is a refusal of a call that had no context to say whose it was. It has
+// been counted. The next outer guard to fail with a throttling error claims it,
+// and so learns the upstream and does not count it again.
+type stray struct {
+	u        *upstream
+	at       time.Time
+	level    level
+	hint     time.Duration
+	mark     pacing.Mark
+	isolated bool
+	// secondhand marks another caller's refusal, which says nothing of the key.
+	secondhand bool
+}
+
+func (e *Engine) addStray(s stray) {
+	// An item that claims it will find out whether its key is at fault. Without
+	// one, there is only the upstream to blame.
+	if s.isolated && (e.slots.Used() == 0 || s.u.unclaimed) {
+		s.u.teach(s.at, s.mark)
+	}
+	s.u.unclaimed = true
+	e.pushStray(s)
+}
+
+func (e *Engine) pushStray(s stray) {
+	if len(e.strays) == maxStrays {
+		e.strays = slices.Delete(e.strays, 0, 1)
+	}
+	e.strays = append(e.strays, s)
+}
+
+// claimStray takes the latest stray that could be from inside a guard of the
+// given level and start.
+func (e *Engine) claimStray(started time.Time, outer level) (stray, bool) {
+	for i, s := range slices.Backward(e.strays) {
+		if s.at.Before(started) {
+			break
+		}
+		if s.level > outer {
+			e.strays = slices.Delete(e.strays, i, i+1)
+			return s, true
+		}
+	}
+	return stray{}, false
+}
+
+// inherit adds a claimed stray to the key's history.
+func (a *Admission) inherit(s stray, now time.Time) {
+	if s.secondhand {
+		return
+	}
+	if s.u.unclaimed = false; !a.suspect(s.u, now, s.hint) {
+		a.remember(s.mark, s.isolated)
+	}
+}

@@ -1,0 +1,159 @@
+package engine
+
+import (
+	"strings"
+	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/breaker"
+	"github.com/reconcilethrottle/reconcile-throttle/pacing"
+)
+
+// upstream is a name with a breaker and its rates.
+type upstream struct {
+	e    *Engine
+	name string
+
+	breaker *breaker.Breaker
+	ceiling pacing.Rate     // from the options
+	quota   pacing.Quota    // from the headers
+	learned pacing.Adaptive // from the refusals
+
+	users   int       // waiting keys, visits and controllers, which keep it in the table
+	waiting int       // keys in its lines
+	pausing int       // reconciles that wait in place for their first turn
+	lenders []*visit  // open visits that a call with no context may join
+	used    time.Time // latest lookup
+	adopted bool      // whether another replica's state was taken over
+	news    time.Time // latest refusal that other replicas should hear of
+	state   State     // as last announced
+	since   time.Time // when it was announced
+
+	servedAt  time.Time // start of the latest visit that was served
+	cooledAt  time.Time // when its latest cooldown began
+	trippedAt time.Time // when the breaker last opened
+	closedAt  time.Time // when it last closed
+	probes    int       // cooldowns since it opened
+	choosing  bool      // whether the probe after this cooldown is yet to be chosen
+	unclaimed bool      // whether the latest stray refusal found no key
+
+	refusals, trips uint64
+}
+
+func (u *upstream) configure(now time.Time) {
+	s := u.e.Settings()
+	limit := s.Upstreams[strings.ToLower(u.name)]
+	u.ceiling.Set(now, limit.QPS, limit.Burst)
+	if s.BreakerDisabled {
+		u.breaker = breaker.New(s.Breaker)
+	}
+	u.breaker.Update(s.Breaker)
+	if s.AdaptiveDisabled {
+		u.learned, u.quota = pacing.Adaptive{}, pacing.Quota{}
+	}
+	u.learned.Min = s.AdaptiveMinQPS
+	u.review(now)
+}
+
+func (u *upstream) closed(now time.Time) bool {
+	return u.breaker.State(now) == breaker.Closed
+}
+
+// turnAt returns when the rates allow the next call.
+func (u *upstream) turnAt(now time.Time) time.Time {
+	return latest(u.ceiling.ReadyAt(now), latest(u.learned.ReadyAt(), u.quota.ReadyAt()))
+}
+
+// readyAt returns when the next visit may begin. A nil upstream is always ready.
+func (u *upstream) readyAt(now time.Time) time.Time {
+	if u == nil {
+		return time.Time{}
+	}
+	if u.state != Healthy {
+		u.review(now)
+	}
+	return latest(u.breaker.ReadyAt(), u.turnAt(now))
+}
+
+// take uses one turn of the rates.
+func (u *upstream) take(now time.Time) {
+	u.ceiling.Take(now)
+	u.learned.Take(now)
+}
+
+// refund gives back a turn that no call used.
+func (u *upstream) refund(now time.Time) {
+	u.ceiling.Refund(now)
+	u.learned.Refund(now)
+}
+
+// served records a visit that ended with no refusal.
+func (u *upstream) served(now, started time.Time) {
+	wasClosed := u.closed(now)
+	u.breaker.Served(started)
+	if !wasClosed && u.closed(now) {
+		u.closedAt, u.probes = now, 0
+		u.learned.Reopened(now, started)
+	}
+	u.learned.Finished()
+	u.servedAt = latest(u.servedAt, started)
+	u.review(now)
+}
+
+// refused records a refusal that the upstream answers for. If that leaves the
+// breaker closed, the fault may yet be the key's, and nothing is learned until
+// the caller passes the mark to teach.
+func (u *upstream) refused(now, started time.Time, hint time.Duration) (mark pacing.Mark, isolated bool) {
+	s := u.e.Settings()
+	wasClosed := u.closed(now)
+	if s.BreakerDisabled || !u.breaker.Refused(started, hint) {
+		if !wasClosed || started.Before(u.trippedAt) {
+			return mark, false
+		}
+		return u.learned.Refused(now), true
+	}
+	if wasClosed {
+		u.trips++
+		u.trippedAt = now
+	}
+	u.probes++
+	u.choosing, u.cooledAt = true, now
+	if !s.AdaptiveDisabled {
+		patience := u.learned.Blocked(now, min(hint, s.Breaker.MaxHint))
+		u.learned.Refused(now)
+		u.breaker.Trip(now.Add(min(patience, s.Breaker.MaxCooldown)))
+	}
+	u.publish(now)
+	u.review(now)
+	return mark, false
+}
+
+// teach accepts that an isolated refusal was the upstream's limit.
+func (u *upstream) teach(now time.Time, mark pacing.Mark) {
+	if !u.e.Settings().AdaptiveDisabled && u.learned.Cut(now, mark) {
+		u.publish(now)
+		u.review(now)
+	}
+}
+
+// review announces a change of state. Probing is part of being open, or an
+// outage would write two lines for every probe.
+func (u *upstream) review(now time.Time) {
+	u.learned.Relax(now)
+	state := Healthy
+	if !u.closed(now) {
+		state = Open
+	} else if u.learned.QPS(now) > 0 {
+		state = Limited
+	}
+	if state == u.state {
+		return
+	}
+	u.state, u.since = state, now
+	if state == Healthy && u.breaker.ReadyAt().IsZero() {
+		u.adopted = false
+		for _, c := range u.e.controllers {
+			c.bound = c.bound && c.home != u
+		}
+	}
+	u.e.announce(u.status(now))
+}

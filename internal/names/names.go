@@ -1,0 +1,68 @@
+// Package names tidies and compares the names that users choose.
+package names
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"net/url"
+	"strings"
+	"unicode/utf8"
+)
+
+// MaxLength is the longest name kept whole, in bytes: that of a DNS name and
+// a port.
+const MaxLength = 259
+
+// Clean makes a name fit for a log, a label and an error. A URL is cut down to
+// its host, since the rest may hold credentials. A name that is too long or not
+// UTF-8 is cut, and kept distinct by a hash. Clean leaves its own output alone.
+func Clean(name string) string {
+	if strings.Contains(name, "://") {
+		u, err := url.Parse(name)
+		if err != nil || u.Host == "" {
+			return hashed("url", name)
+		}
+		name = u.Host
+	}
+	if len(name) > MaxLength || !utf8.ValidString(name) {
+		return hashed(strings.ToValidUTF8(name[:min(len(name), 64)], "?"), name)
+	}
+	return name
+}
+
+func hashed(prefix, name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return fmt.Sprintf("%s~%x", prefix, sum[:8])
+}
+
+// Nearest returns the known name that takes the fewest edits to become name, or
+// "" if none is known.
+func Nearest(name string, known []string) string {
+	name = strings.ToLower(name[:min(len(name), MaxLength)])
+	best, least := "", 0
+	for i, k := range known {
+		if d := distance(name, strings.ToLower(k)); i == 0 || d < least {
+			best, least = k, d
+		}
+	}
+	return best
+}
+
+// distance is Levenshtein's, computed one row at a time.
+func distance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

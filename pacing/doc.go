@@ -1,0 +1,14 @@
+// Package pacing decides when work may start.
+//
+//   - [Pause] spaces out the items of one pool of workers.
+//   - [Rate] is a limit that you know.
+//   - [Quota] is a limit that the upstream announces.
+//   - [Adaptive] is a limit that nobody told you, learned from refusals.
+//   - [Slots] caps running work, and makes its owners take turns.
+//
+// The types only keep accounts. They never sleep or start a goroutine, and
+// compute their state from the time passed in, so a caller can ask several of
+// them with ReadyAt and then Take from all or from none. Every zero value lets
+// all work through. None is safe for concurrent use: guard them with the lock
+// that makes that decision atomic.
+package pacing

@@ -1,0 +1,109 @@
+package throttle
+
+import (
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/reconcilethrottle/reconcile-throttle/breaker"
+)
+
+// Options tunes the whole library. Zero means the default, so the zero value
+// works: breaker and learned rates on, no pause, no cap.
+//
+// Each field up to Logger is also a flag and an environment variable: see
+// [Options.BindFlags] and [Options.LoadEnv].
+type Options struct {
+	// Pause is how far apart the starts in one controller are, and how long a
+	// worker rests after an item.
+	Pause time.Duration
+	// MaxConcurrent caps the items running at once, over all controllers.
+	MaxConcurrent int
+	// Workers replaces each controller's MaxConcurrentReconciles.
+	Workers int
+	// QPS limits the starts per second, over all controllers.
+	QPS float64
+	// Burst is how many starts QPS allows at once after a lull. The default is 1.
+	Burst int
+	// Controllers holds overrides, by the name given to the wrapper.
+	Controllers map[string]ControllerOptions
+	// Upstreams holds known ceilings, by name or host.
+	Upstreams map[string]UpstreamOptions
+
+	// BreakerDisabled turns the breakers off. Refused keys then back off singly.
+	BreakerDisabled bool
+	// BreakerThreshold is the number of refusals in a row that open a breaker.
+	// The default is 3.
+	BreakerThreshold int
+	// BreakerMinCooldown is the first cooldown, and the step by which it grows.
+	// The default is 500ms.
+	BreakerMinCooldown time.Duration
+	// BreakerMaxCooldown is the longest cooldown. The default is one hour.
+	BreakerMaxCooldown time.Duration
+	// BreakerMaxHint is the longest Retry-After obeyed. The default is one hour.
+	BreakerMaxHint time.Duration
+	// BreakerPatterns are regular expressions for further error texts that mean
+	// "too many requests".
+	BreakerPatterns []string
+
+	// AdaptiveDisabled turns off learning rates, from refusals and from headers.
+	AdaptiveDisabled bool
+	// AdaptiveMinQPS is the lowest rate learned. The default is 0.0002, which is
+	// under one call an hour.
+	AdaptiveMinQPS float64
+
+	// CacheSize is the number of images that a cache keeps. The default is 1000.
+	CacheSize int
+	// CacheTagTTL is how long a tag's answer is fresh. The default is 15 minutes.
+	CacheTagTTL time.Duration
+	// CacheStaleLimit is how long an expired answer may be served while the
+	// registry throttles or is down. The default is six hours.
+	CacheStaleLimit time.Duration
+	// CacheFailureTTL is how long a failed lookup is remembered. The default is
+	// ten seconds.
+	CacheFailureTTL time.Duration
+	// CacheFetchTimeout bounds one fetch. The default is two minutes.
+	CacheFetchTimeout time.Duration
+
+	// LogRepeatDisabled makes package logging write every repeat of an error.
+	LogRepeatDisabled bool
+	// LogRepeatWindow is how often repeats of one error are counted in the log.
+	// The default is one minute.
+	LogRepeatWindow time.Duration
+
+	// Logger gets warnings and changes of state. The default is
+	// controller-runtime's root logger.
+	Logger logr.Logger
+	// Registerer gets the metrics. The default is controller-runtime's registry.
+	// Throttles on one registry share its series.
+	Registerer prometheus.Registerer
+	// BreakerMatcher recognises further throttling errors, as the Match of a
+	// [breaker.Classifier] does.
+	BreakerMatcher func(error) breaker.Signal
+	// OnStateChange is called, in order, when an upstream's [State] changes. It
+	// runs on a worker or a timer, outside any lock, and should return quickly.
+	OnStateChange func(UpstreamStatus)
+
+	flagged uint64   // bit i is set once a flag has given settings[i]
+	unknown []string // variables that name no setting, for New or Update to log
+}
+
+// ControllerOptions overrides [Options] for one controller. Zero inherits.
+type ControllerOptions struct {
+	Workers int
+	Pause   time.Duration
+	// Upstream answers for the controller's throttling errors that no Transport,
+	// Do or cache has seen. Without one, controllers share "default".
+	Upstream string
+}
+
+// UpstreamOptions is a known ceiling for one upstream. A lower limit is still
+// learned.
+type UpstreamOptions struct {
+	// QPS counts calls where Transport or Do sees them, and otherwise the
+	// reconciles of the controllers that have this upstream as their own.
+	QPS float64
+	// Burst is how many QPS allows at once after a lull. The default is 1.
+	Burst int
+}

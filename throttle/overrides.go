@@ -1,0 +1,149 @@
+package throttle
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
+)
+
+// attribute is one key=value of an override.
+type attribute[T any] struct {
+	set    func(*T, string) error
+	check  func(T) error
+	format func(T) string // "" for zero
+}
+
+func attributeOf[T any, V comparable](k kind[V], at func(*T) *V) attribute[T] {
+	return attribute[T]{
+		set: func(o *T, text string) (err error) {
+			*at(o), err = k.parse(text)
+			return err
+		},
+		check: func(o T) error { return k.check(*at(&o)) },
+		format: func(o T) string {
+			if v := *at(&o); v != *new(V) {
+				return k.format(v)
+			}
+			return ""
+		},
+	}
+}
+
+var controllerOverrides = overrides(map[string]attribute[ControllerOptions]{
+	"workers":  attributeOf(counts, func(c *ControllerOptions) *int { return &c.Workers }),
+	"pause":    attributeOf(durations, func(c *ControllerOptions) *time.Duration { return &c.Pause }),
+	"upstream": attributeOf(plainNames, func(c *ControllerOptions) *string { return &c.Upstream }),
+})
+
+var upstreamCeilings = overrides(map[string]attribute[UpstreamOptions]{
+	"qps":   attributeOf(rates, func(u *UpstreamOptions) *float64 { return &u.QPS }),
+	"burst": attributeOf(counts, func(u *UpstreamOptions) *int { return &u.Burst }),
+})
+
+var plainNames = kind[string]{
+	parse: func(text string) (string, error) { return text, nil },
+	check: func(name string) error {
+		if names.Clean(name) != name {
+			return fmt.Errorf("must be a name or a host, not a URL, in at most %d bytes of UTF-8", names.MaxLength)
+		}
+		return nil
+	},
+	format: func(name string) string { return name },
+}
+
+// overrides is the kind of a list such as "a:x=1,y=2;b:x=3".
+func overrides[T any](attributes map[string]attribute[T]) kind[map[string]T] {
+	t := overrideTable[T]{attributes, slices.Sorted(maps.Keys(attributes))}
+	return kind[map[string]T]{name: "name:key=value,...", parse: t.parse, check: t.check, format: t.format, merge: t.merge}
+}
+
+type overrideTable[T any] struct {
+	attributes map[string]attribute[T]
+	keys       []string
+}
+
+func (t overrideTable[T]) parse(text string) (map[string]T, error) {
+	all := map[string]T{}
+	var name string
+	var faults []error
+	for part := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == ';' || r == '\n' }) {
+		if part = tidy(part); part == "" {
+			continue
+		}
+		key, value, assigns := strings.Cut(part, "=")
+		// The last colon, since a host may have a port.
+		if i := strings.LastIndex(key, ":"); i >= 0 {
+			name, key = tidy(key[:i]), key[i+1:]
+		}
+		key = strings.ToLower(tidy(key))
+		attribute, known := t.attributes[key]
+		switch {
+		case name == "" || !assigns:
+			faults = append(faults, fmt.Errorf("%s is not of the form name:key=value", quote(part)))
+		case !known:
+			faults = append(faults, fmt.Errorf("%s is not one of %s", quote(key), strings.Join(t.keys, ", ")))
+		default:
+			o := all[name]
+			if err := attribute.set(&o, tidy(value)); err != nil {
+				faults = append(faults, fmt.Errorf("%s of %s %w", key, quote(name), err))
+			}
+			all[name] = o
+		}
+	}
+	if len(faults) > 0 {
+		return nil, errors.Join(append(faults, t.check(all))...)
+	}
+	return all, nil
+}
+
+func (t overrideTable[T]) check(all map[string]T) error {
+	var faults []error
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		if name == "" {
+			faults = append(faults, errors.New("a name is empty"))
+		} else if err := plainNames.check(name); err != nil {
+			faults = append(faults, fmt.Errorf("%s %w", quote(name), err))
+		}
+		for _, key := range t.keys {
+			if err := t.attributes[key].check(all[name]); err != nil {
+				faults = append(faults, fmt.Errorf("%s of %s %w", key, quote(name), err))
+			}
+		}
+	}
+	return errors.Join(faults...)
+}
+
+func (t overrideTable[T]) format(all map[string]T) string {
+	var list []string
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		var pairs []string
+		for _, key := range t.keys {
+			if value := t.attributes[key].format(all[name]); value != "" {
+				pairs = append(pairs, key+"="+value)
+			}
+		}
+		list = append(list, name+":"+strings.Join(pairs, ","))
+	}
+	return strings.Join(list, ";")
+}
+
+// merge lets a later flag add to what an earlier one said of the same name.
+func (t overrideTable[T]) merge(earlier, later map[string]T) map[string]T {
+	all := map[string]T{}
+	maps.Copy(all, earlier)
+	for name, addition := range later {
+		o := all[name]
+		for _, a := range t.attributes {
+			if value := a.format(addition); value != "" {
+				_ = a.set(&o, value) // cannot fail on a formatted value
+			}
+		}
+		all[name] = o
+	}
+	return all
+}

@@ -1,0 +1,155 @@
+package throttle
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
+)
+
+// setting is one row of the table from which the flags, the variables, the
+// validation and the options page are all made.
+type setting struct {
+	name     string
+	field    field
+	fallback string // what zero stands for
+	example  string
+	usage    string
+	restart  bool // whether Update refuses to change it
+}
+
+var settings = []setting{
+	{
+		name: "pause", field: durations.of(func(o *Options) *time.Duration { return &o.Pause }),
+		fallback: "none", example: "500ms",
+		usage: "Gap between starts in one controller, and a worker's rest after an item",
+	},
+	{
+		name: "max-concurrent", field: counts.of(func(o *Options) *int { return &o.MaxConcurrent }),
+		fallback: "no cap", example: "20",
+		usage: "Items running at once, over all controllers and queues",
+	},
+	{
+		name: "workers", field: counts.of(func(o *Options) *int { return &o.Workers }),
+		fallback: "the controller's own", example: "10", restart: true,
+		usage: "Each controller's MaxConcurrentReconciles",
+	},
+	{
+		name: "qps", field: rates.of(func(o *Options) *float64 { return &o.QPS }),
+		fallback: "no limit", example: "2.5",
+		usage: "Starts per second, over all controllers and queues",
+	},
+	{
+		name: "burst", field: counts.of(func(o *Options) *int { return &o.Burst }),
+		fallback: "1", example: "10",
+		usage: "Starts that qps allows at once after a lull",
+	},
+	{
+		name: "controller", field: controllerOverrides.of(func(o *Options) *map[string]ControllerOptions { return &o.Controllers }),
+		fallback: "none", example: "nodepool:workers=5,pause=200ms,upstream=aws",
+		usage: "Overrides of workers, pause and upstream, by controller name",
+	},
+	{
+		name: "upstream", field: upstreamCeilings.of(func(o *Options) *map[string]UpstreamOptions { return &o.Upstreams }),
+		fallback: "learned", example: "quay.io:qps=5,burst=10",
+		usage: "A known ceiling, by upstream name or host",
+	},
+	{
+		name: "breaker-disabled", field: switches.of(func(o *Options) *bool { return &o.BreakerDisabled }),
+		fallback: "false", example: "true",
+		usage: "Never hold an upstream; refused keys back off singly",
+	},
+	{
+		name: "breaker-threshold", field: counts.of(func(o *Options) *int { return &o.BreakerThreshold }),
+		fallback: fmt.Sprint(defaults.BreakerThreshold), example: "5",
+		usage: "Refusals in a row that open a breaker; one with a Retry-After opens it at once",
+	},
+	{
+		name: "breaker-min-cooldown", field: durations.of(func(o *Options) *time.Duration { return &o.BreakerMinCooldown }),
+		fallback: formatDuration(defaults.BreakerMinCooldown), example: "2s",
+		usage: "First cooldown, the step by which it grows, and the shortest Retry-After obeyed",
+	},
+	{
+		name: "breaker-max-cooldown", field: durations.of(func(o *Options) *time.Duration { return &o.BreakerMaxCooldown }),
+		fallback: formatDuration(defaults.BreakerMaxCooldown), example: "5m",
+		usage: "Longest cooldown without a Retry-After",
+	},
+	{
+		name: "breaker-max-hint", field: durations.of(func(o *Options) *time.Duration { return &o.BreakerMaxHint }),
+		fallback: formatDuration(defaults.BreakerMaxHint), example: "6h",
+		usage: "Longest Retry-After, quota reset or shared cooldown obeyed",
+	},
+	{
+		name: "breaker-patterns", field: patterns.of(func(o *Options) *[]string { return &o.BreakerPatterns }),
+		fallback: "none", example: "(?i)tenant budget spent",
+		usage: "Regular expressions for further throttling errors, one to a line",
+	},
+	{
+		name: "adaptive-disabled", field: switches.of(func(o *Options) *bool { return &o.AdaptiveDisabled }),
+		fallback: "false", example: "true",
+		usage: "Learn no rate, from refusals or from headers",
+	},
+	{
+		name: "adaptive-min-qps", field: rates.of(func(o *Options) *float64 { return &o.AdaptiveMinQPS }),
+		fallback: fmt.Sprint(defaults.AdaptiveMinQPS), example: "0.1",
+		usage: "Lowest rate that is learned",
+	},
+	{
+		name: "cache-size", field: counts.of(func(o *Options) *int { return &o.CacheSize }),
+		fallback: fmt.Sprint(defaults.CacheSize), example: "5000", restart: true,
+		usage: "Images that each cache keeps",
+	},
+	{
+		name: "cache-tag-ttl", field: durations.of(func(o *Options) *time.Duration { return &o.CacheTagTTL }),
+		fallback: formatDuration(defaults.CacheTagTTL), example: "1h",
+		usage: "How long a tag's answer is fresh",
+	},
+	{
+		name: "cache-stale-limit", field: durations.of(func(o *Options) *time.Duration { return &o.CacheStaleLimit }),
+		fallback: formatDuration(defaults.CacheStaleLimit), example: "24h",
+		usage: "How long an expired answer is served while the registry throttles or is down",
+	},
+	{
+		name: "cache-failure-ttl", field: durations.of(func(o *Options) *time.Duration { return &o.CacheFailureTTL }),
+		fallback: formatDuration(defaults.CacheFailureTTL), example: "30s",
+		usage: "How long a failed lookup is remembered",
+	},
+	{
+		name: "cache-fetch-timeout", field: durations.of(func(o *Options) *time.Duration { return &o.CacheFetchTimeout }),
+		fallback: formatDuration(defaults.CacheFetchTimeout), example: "30s",
+		usage: "Time allowed for one fetch",
+	},
+	{
+		name: "log-repeat-disabled", field: switches.of(func(o *Options) *bool { return &o.LogRepeatDisabled }),
+		fallback: "false", example: "true", restart: true,
+		usage: "Write every repeat of an error",
+	},
+	{
+		name: "log-repeat-window", field: durations.of(func(o *Options) *time.Duration { return &o.LogRepeatWindow }),
+		fallback: formatDuration(defaults.LogRepeatWindow), example: "5m", restart: true,
+		usage: "How often repeats of one error are counted in the log",
+	},
+}
+
+const variablePrefix = "THROTTLE_"
+
+func (s setting) flag() string { return "throttle-" + s.name }
+
+func (s setting) variable() string {
+	return variablePrefix + strings.ToUpper(strings.ReplaceAll(s.name, "-", "_"))
+}
+
+// fault describes a bad value, under the name by which it was given.
+func (s setting) fault(as, value string, cause error) error {
+	return fmt.Errorf("%s: bad value %s: %w (for example %s)", as, quote(value), cause, s.example)
+}
+
+// quote shows the start of a user's text, as text.
+func quote(text string) string {
+	const most = 200
+	if len(text) > most {
+		return fmt.Sprintf("%q...", text[:most])
+	}
+	return fmt.Sprintf("%q", text)
+}

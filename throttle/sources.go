@@ -1,0 +1,123 @@
+package throttle
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/go-logr/logr"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
+)
+
+// BindFlags adds a flag --throttle-NAME for each setting. The flag set may be
+// handed to pflag with AddGoFlagSet. An empty value leaves a setting alone.
+func (o *Options) BindFlags(fs *flag.FlagSet) {
+	for i, s := range settings {
+		usage := fmt.Sprintf("%s. Variable %s; if neither is set: %s.", s.usage, s.variable(), s.fallback)
+		fs.Var(&flagValue{o, i}, s.flag(), usage)
+	}
+}
+
+// flagValue records by itself that it was set, since flag.Visit does not see a
+// flag that pflag has parsed.
+type flagValue struct {
+	o     *Options
+	index int
+}
+
+func (v *flagValue) Set(text string) error {
+	s, bit := settings[v.index], uint64(1)<<v.index
+	if text = tidy(text); text == "" {
+		return nil
+	}
+	if err := s.field.set(v.o, text, v.o.flagged&bit != 0); err != nil {
+		return s.fault("--"+s.flag(), text, err)
+	}
+	v.o.flagged |= bit
+	return nil
+}
+
+func (v *flagValue) String() string {
+	if v.o == nil { // package flag makes a zero value to compare with
+		return ""
+	}
+	f := settings[v.index].field
+	if text := f.format(v.o); text != f.format(&Options{}) {
+		return text
+	}
+	return ""
+}
+
+func (v *flagValue) Type() string { return settings[v.index].field.kind }
+
+func (v *flagValue) IsBoolFlag() bool { return v.Type() == switches.name }
+
+// LoadEnv reads a variable THROTTLE_NAME for each setting. A flag beats its
+// variable, whichever is read first, and an empty variable counts as unset.
+//
+// The error lists every bad value, and o is then unchanged. An unknown variable
+// is only a warning, logged by [New], because Kubernetes injects variables that
+// are named after Services.
+func (o *Options) LoadEnv() error {
+	variables := map[string]string{}
+	for _, pair := range os.Environ() {
+		if name, value, _ := strings.Cut(pair, "="); strings.HasPrefix(name, variablePrefix) {
+			variables[name] = value
+		}
+	}
+	loaded, err := o.load(variables, o.flagged)
+	if err == nil {
+		*o = loaded
+	}
+	return err
+}
+
+// WithData returns a copy of o with a ConfigMap's data laid over it, for
+// [Throttle.Update]. The keys are the variables' names. They beat both flags and
+// variables, so removing a key restores the value that the process started with.
+// The error lists every bad value.
+func (o Options) WithData(data map[string]string) (Options, error) {
+	o.unknown = nil
+	return o.load(data, 0)
+}
+
+// load returns a copy of o with the given variables, except those whose bit is
+// set in keep, which are only checked.
+func (o Options) load(variables map[string]string, keep uint64) (Options, error) {
+	loaded, rest := o, maps.Clone(variables)
+	var faults []error
+	for i, s := range settings {
+		text, into := tidy(rest[s.variable()]), &loaded
+		delete(rest, s.variable())
+		if text == "" {
+			continue
+		}
+		if keep&(1<<i) != 0 {
+			into = &Options{}
+		}
+		if err := s.field.set(into, text, false); err != nil {
+			faults = append(faults, s.fault(s.variable(), text, err))
+		}
+	}
+	if len(faults) > 0 {
+		return o, errors.Join(faults...)
+	}
+	loaded.unknown = slices.Sorted(maps.Keys(rest))
+	return loaded, nil
+}
+
+// warnUnknown logs names and never values, which could be anything.
+func warnUnknown(log logr.Logger, unknown []string) {
+	var known []string
+	for _, s := range settings {
+		known = append(known, s.variable())
+	}
+	for _, name := range unknown {
+		log.Info("Ignoring a variable that names no setting", "variable", name, "nearest", names.Nearest(name, known))
+	}
+}

@@ -1,0 +1,96 @@
+package throttle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/reconcilethrottle/reconcile-throttle/breaker"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/metrics"
+)
+
+// Throttle decides when the work of a process may start. Make one with [New] and
+// give it to every wrapper, since the cap and the upstreams are its state.
+//
+// It is safe for concurrent use and needs no closing. A nil *Throttle passes
+// everything through.
+type Throttle struct {
+	handle
+	fixed   map[string]string
+	matcher func(error) breaker.Signal
+}
+
+// handle keeps the embedded field's name unexported.
+type handle = engine.Handle
+
+// New returns a Throttle, or an error that lists every bad option. It starts no
+// goroutine.
+func New(o Options) (*Throttle, error) {
+	if err := o.validate(); err != nil {
+		return nil, err
+	}
+	if o.Logger.IsZero() {
+		o.Logger = ctrllog.Log.WithName("throttle")
+	}
+	if o.Registerer == nil {
+		o.Registerer = ctrlmetrics.Registry
+	}
+	m, err := metrics.Register(o.Registerer)
+	if err != nil {
+		return nil, err
+	}
+	var onChange func(engine.UpstreamStatus)
+	if f := o.OnStateChange; f != nil {
+		onChange = func(s engine.UpstreamStatus) { f(upstreamStatus(s)) }
+	}
+	warnUnknown(o.Logger, o.unknown)
+	e := engine.New(o.resolve(), o.Logger, m, onChange)
+	return &Throttle{handle: e.Handle(), fixed: o.fixed(), matcher: o.BreakerMatcher}, nil
+}
+
+// Update replaces the options while work is running, also for the keys that are
+// waiting. What has been learned about upstreams is kept. The fields from Logger
+// on stay as they were given to New.
+//
+// A bad value, or a change to workers, the cache size or the log settings, is an
+// error that names each, and then nothing changes.
+func (t *Throttle) Update(o Options) error {
+	if t == nil {
+		return o.validate()
+	}
+	if err := errors.Join(o.validate(), changed(t.fixed, o.fixed())); err != nil {
+		return fmt.Errorf("update refused: %w", err)
+	}
+	e := engine.Of(t)
+	warnUnknown(e.Log, o.unknown)
+	o.BreakerMatcher = t.matcher
+	e.Configure(o.resolve())
+	return nil
+}
+
+// Do guards one call of any SDK with the breaker and rate of the named upstream,
+// and returns the call's error unchanged. It takes no slot, pause or global turn.
+//
+// While the breaker is open, or if the upstream's next turn is more than a second
+// away, Do returns a [*breaker.RefusedError] without calling. After any refusal
+// inside a wrapped reconcile, the key waits for the upstream and runs again,
+// whatever the reconciler returns.
+//
+// The name appears in logs and metrics. An empty one means "default".
+func (t *Throttle) Do(ctx context.Context, upstream string, call func(context.Context) error) error {
+	if t == nil {
+		return call(ctx)
+	}
+	return engine.Of(t).Do(ctx, upstream, call)
+}
+
+// Note reports an error that the reconciler is not going to return. If it is a
+// throttling error and ctx is that of a wrapped reconcile, the refusal is counted
+// and the key runs again. Note returns whether that is so.
+func Note(ctx context.Context, err error) bool {
+	return engine.Note(ctx, err)
+}

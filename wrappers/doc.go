@@ -1,0 +1,11 @@
+// Package wrappers puts controllers, workqueues and HTTP clients under a
+// [throttle.Throttle].
+//
+//   - [Controller] is the one to use with controller-runtime.
+//   - [Reconciler] is for a controller whose options are out of reach.
+//   - [Queue] is for plain client-go.
+//   - [Transport] adds to any of them: it tells hosts apart, and reads headers.
+//
+// They are adapters with no policy of their own. With a nil Throttle they pass
+// everything through.
+package wrappers

@@ -1,0 +1,54 @@
+package wrappers
+
+import (
+	"context"
+	"errors"
+
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
+	"github.com/reconcilethrottle/reconcile-throttle/throttle"
+)
+
+// Reconciler throttles a controller whose options are out of reach. Prefer
+// [Controller], because a reconciler alone cannot give everything:
+//
+//   - It waits for the cap, the pause and the global rate inside Reconcile, which
+//     holds a worker and spends the ReconciliationTimeout.
+//   - It puts a key on hold with RequeueAfter. That resets the key's backoff, and
+//     such keys are polled and come back in no particular order. An early event
+//     still does not get past the gate.
+//   - It cannot apply the workers setting.
+func Reconciler[R comparable](t *throttle.Throttle, name string, r reconcile.TypedReconciler[R], opts ...Option[R]) reconcile.TypedReconciler[R] {
+	if t == nil || r == nil {
+		return r
+	}
+	return &reconciler[R]{door: engine.NewDoor(engine.Of(t), name, hooks(opts)), next: r}
+}
+
+type reconciler[R comparable] struct {
+	door *engine.Door[R]
+	next reconcile.TypedReconciler[R]
+}
+
+var errTerminal = reconcile.TerminalError(nil)
+
+func (r *reconciler[R]) Reconcile(ctx context.Context, req R) (reconcile.Result, error) {
+	pass, retry := r.door.Enter(ctx, req)
+	if retry > 0 {
+		return reconcile.Result{RequeueAfter: retry}, nil
+	}
+	returned := false
+	defer func() {
+		if !returned { // the controller recovers the panic, further out
+			r.door.Abandon(pass)
+		}
+	}()
+	result, err := r.next.Reconcile(pass.Context, req)
+	retry = r.door.Leave(pass, req, err, err != nil && errors.Is(err, errTerminal))
+	returned = true
+	if retry > 0 {
+		return reconcile.Result{RequeueAfter: retry, Priority: result.Priority}, nil
+	}
+	return result, err
+}

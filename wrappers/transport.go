@@ -1,0 +1,97 @@
+package wrappers
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
+	"github.com/reconcilethrottle/reconcile-throttle/throttle"
+)
+
+// TransportOption adjusts [Transport].
+type TransportOption struct{ apply func(*transport) }
+
+// WithUpstream names the upstream of each request, for a quota that is counted
+// by credential or that spans hosts. An empty name stands for the host. Names
+// appear in logs, metrics and errors, so never return the credential itself.
+func WithUpstream(name func(*http.Request) string) TransportOption {
+	return TransportOption{func(t *transport) { t.name = name }}
+}
+
+// Transport gives each host a breaker and a rate, and treats every request as
+// [throttle.Throttle.Do] treats a call. A nil next means [http.DefaultTransport].
+//
+// It takes 429, 503 with Retry-After and GitHub's 403 for refusals, and follows
+// the RateLimit and X-RateLimit headers to slow down before a quota is gone.
+// Responses are returned as they came. A request that is held back fails with a
+// [*breaker.RefusedError].
+//
+// Do not put it in a manager's rest.Config: leader election copies that, and a
+// held request can cost the lease.
+func Transport(t *throttle.Throttle, next http.RoundTripper, opts ...TransportOption) http.RoundTripper {
+	if next == nil {
+		next = http.DefaultTransport
+	}
+	if t == nil {
+		return next
+	}
+	w := &transport{engine: engine.Of(t), next: next}
+	if twice, ok := next.(*transport); ok && twice.engine == w.engine {
+		*w = *twice
+	}
+	for _, o := range opts {
+		if o.apply != nil {
+			o.apply(w)
+		}
+	}
+	return w
+}
+
+type transport struct {
+	engine *engine.Engine
+	next   http.RoundTripper
+	name   func(*http.Request) string
+}
+
+func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	call, err := t.engine.Request(req.Context(), t.upstream(req))
+	if err != nil {
+		if req.Body != nil {
+			_ = req.Body.Close() // a RoundTripper must, even on an error
+		}
+		return nil, err
+	}
+	var answer engine.Answer
+	defer func() { call.End(answer) }()
+	resp, err := t.next.RoundTrip(req.WithContext(call))
+	if err == nil && resp != nil {
+		answer = read(resp)
+	}
+	return resp, err
+}
+
+// CloseIdleConnections lets [http.Client.CloseIdleConnections] through.
+func (t *transport) CloseIdleConnections() {
+	if next, ok := t.next.(interface{ CloseIdleConnections() }); ok {
+		next.CloseIdleConnections()
+	}
+}
+
+// WrappedRoundTripper lets client-go find the transport underneath.
+func (t *transport) WrappedRoundTripper() http.RoundTripper { return t.next }
+
+func (t *transport) upstream(req *http.Request) string {
+	if t.name != nil {
+		if name := t.name(req); name != "" {
+			return name
+		}
+	}
+	if req.URL == nil {
+		return ""
+	}
+	port := ":443"
+	if req.URL.Scheme == "http" {
+		port = ":80"
+	}
+	return strings.ToLower(strings.TrimSuffix(req.URL.Host, port))
+}
