@@ -1,0 +1,111 @@
+package imagecache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/go-logr/logr"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/reconcilethrottle/reconcile-throttle/breaker"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
+	"github.com/reconcilethrottle/reconcile-throttle/throttle"
+)
+
+// recordsPerValue sizes the tables beside the values. Their records are small,
+// and one value can have many spellings and pull secrets.
+const recordsPerValue = 16
+
+// config is a cache's options together with its Throttle, if it has one.
+type config struct {
+	name    string
+	engine  *engine.Engine // nil with no Throttle
+	log     logr.Logger
+	invalid error // every fault in the options
+
+	capacity   int // of the values, in entries or in weight
+	maxRecords int // of every other table
+	shared     bool
+	resolve    func(ctx context.Context, image string, pullSecret []byte) (string, error)
+
+	cloneFunc, weighFunc           any            // functions of T, which an Option cannot name
+	tagTTL, staleLimit, failureTTL *time.Duration // nil follows the Throttle
+}
+
+func newConfig(t *throttle.Throttle, name string, opts []Option) *config {
+	c := &config{name: names.Clean(name), log: ctrllog.Log.WithName("throttle")}
+	if t != nil {
+		c.engine = engine.Of(t)
+		c.log = c.engine.Log
+	}
+	c.capacity = c.settings().Size
+	c.maxRecords = recordsPerValue * min(max(c.capacity, defaults.CacheSize), math.MaxInt32/recordsPerValue)
+	for _, o := range opts {
+		if o.apply != nil {
+			o.apply(c)
+		}
+	}
+	return c
+}
+
+func (c *config) require(ok bool, fault string) {
+	if !ok {
+		c.invalid = errors.Join(c.invalid, errors.New(fault))
+	}
+}
+
+// typed returns an option's function as the type that the cache needs, or nil.
+func typed[F any](c *config, option string, given any) F {
+	f, ok := given.(F)
+	c.require(ok || given == nil, fmt.Sprintf("%s was given a %T, and this cache needs a %T", option, given, f))
+	return f
+}
+
+// settings returns what is in force now, since a Throttle can be updated.
+func (c *config) settings() engine.CacheSettings {
+	s := engine.CacheSettings{
+		Size:         defaults.CacheSize,
+		TagTTL:       defaults.CacheTagTTL,
+		StaleLimit:   defaults.CacheStaleLimit,
+		FailureTTL:   defaults.CacheFailureTTL,
+		FetchTimeout: defaults.CacheFetchTimeout,
+	}
+	if c.engine != nil {
+		s = c.engine.Settings().Cache
+	}
+	if c.tagTTL != nil {
+		s.TagTTL = *c.tagTTL
+	}
+	if c.staleLimit != nil {
+		s.StaleLimit = *c.staleLimit
+	}
+	if c.failureTTL != nil {
+		s.FailureTTL = *c.failureTTL
+	}
+	return s
+}
+
+// try makes a call through the upstream's breaker, if there is one.
+func (c *config) try(ctx context.Context, upstream string, call func(context.Context) error) (refusedBy string, err error) {
+	if c.engine == nil {
+		return "", call(ctx)
+	}
+	return c.engine.Try(ctx, upstream, call)
+}
+
+func (c *config) classify(err error) breaker.Signal {
+	if c.engine == nil {
+		return breaker.Classify(err)
+	}
+	return c.engine.Classify(err)
+}
+
+// wrap marks an error as the cache's own.
+func (c *config) wrap(err error) error {
+	return fmt.Errorf("image cache %q: %w", c.name, err)
+}

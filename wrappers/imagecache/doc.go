@@ -1,0 +1,15 @@
+// Package imagecache caches what a function reads from a container registry,
+// by tag as well as by digest.
+//
+// A [Cache] guarantees that:
+//
+//   - Spellings of one reference share an entry. A digest stays until it is
+//     evicted, and a tag is asked about again when its lifetime is over.
+//   - Concurrent lookups of one image make one fetch, which no caller can cancel.
+//   - A value is served only to a pull secret that the registry has accepted for
+//     it, unless [WithSharedCredentials] is given.
+//   - While the registry throttles or is down, the last good value is served, up
+//     to the stale limit. "Unauthorized" and "not found" are never masked.
+//   - Every call goes through the breaker of the registry's host.
+//   - Memory is bounded, and pull secrets are kept only as SHA-256 hashes.
+package imagecache
