@@ -43,9 +43,11 @@ type visit struct {
 	u       *upstream
 	level   level
 	started time.Time
-	prepaid bool      // whether it holds a turn that no call has used
-	lent    bool      // whether a call with no context is using its probe
-	served  bool      // whether any call was answered
+	prepaid bool // whether it holds a turn that no call has used
+	lent    bool // whether a call with no context is using its probe
+	left    bool
+	lender  *visit    // that a call with no context is taken to be part of
+	calls   int       // that were answered
 	restAt  time.Time // after a refusal, when the admission may call again
 }
 
@@ -115,13 +117,16 @@ func (a *Admission) enter(u *upstream, now time.Time) *visit {
 func (a *Admission) leave(v *visit, now time.Time) {
 	u := v.u
 	u.users--
+	v.left = true
 	if i := slices.Index(u.lenders, v); i >= 0 {
 		u.lenders = slices.Delete(u.lenders, i, i+1)
 	}
 	switch {
 	case v.refused():
-	case v.served:
-		u.served(now, v.started)
+	case v.calls > 0 && v.lender != nil && !v.lender.left:
+		v.lender.calls += v.calls
+	case v.calls > 0:
+		u.served(now, v.started, v.calls)
 	default:
 		u.breaker.Unreached(v.started)
 		if v.prepaid {
@@ -157,7 +162,12 @@ func (a *Admission) refuse(v *visit, now time.Time, hint time.Duration) {
 	v.restAt = now.Add(max(s.Breaker.MinCooldown, min(hint, s.Breaker.MaxHint)))
 	if a.ctl != nil && a.suspect(u, now, hint) {
 		u.breaker.Unreached(v.started)
-		u.learned.Refused(now)
+		a.past.mark, a.past.marked = u.learned.Mark(now), u.state == Limited
+		u.learned.Excuse()
+		if v.calls == 0 && (u.servedAt.After(u.excusedAt) || !u.learned.Measured()) {
+			u.learned.Refund(now)
+		}
+		u.excusedAt = now
 		return
 	}
 	mark, isolated := u.refused(now, v.started, hint)
@@ -213,7 +223,7 @@ func (a *Admission) judge(now time.Time, sig breaker.Signal) bool {
 	if home := a.ctl.governor(); home == nil {
 		a.ctl.streak.add(a.started)
 	} else if v := a.visiting(home); v != nil && v.prepaid {
-		v.served, v.prepaid = true, false
+		v.calls, v.prepaid = 1, false
 		home.learned.Served(v.started)
 	}
 	return false

@@ -26,6 +26,7 @@ type Call struct {
 	started time.Time
 	number  uint64 // in the upstream's quota
 
+	underWay bool      // whether it continues work that has been admitted
 	waited   bool      // whether it has already slept for its turn
 	own      bool      // whether a was made for this call, and ends with it
 	optional bool      // whether a refusal leaves the key alone
@@ -137,11 +138,15 @@ func (e *Engine) begin(ctx context.Context, name string, l level, optional bool)
 			return c, nil
 		}
 		// The state is read afresh after the wait: the breaker may have opened.
-		c.u.pausing++
+		sleepers := &c.u.pausing
+		if c.underWay {
+			sleepers = &c.u.midway
+		}
+		*sleepers++
 		e.unlock()
 		err := sleep(ctx, at.Sub(now))
 		now = e.lock()
-		c.u.pausing--
+		*sleepers--
 		if c.waited = true; err != nil {
 			return c, err
 		}
@@ -166,7 +171,7 @@ func (c *Call) admit(now, deadline time.Time) (at time.Time, ok bool) {
 	if c.own {
 		payer = u.lender(c.level, state)
 	}
-	underWay := payer != nil || state == breaker.Closed && a.past.hasHadTurn(u)
+	c.underWay = payer != nil || state == breaker.Closed && a.past.hasHadTurn(u)
 	switch {
 	case state == breaker.Open:
 		return at, false
@@ -174,7 +179,7 @@ func (c *Call) admit(now, deadline time.Time) (at time.Time, ok bool) {
 		return at, false
 	case payer != nil && payer.prepaid:
 		payer.prepaid = false
-	case underWay:
+	case c.underWay:
 		// Stopping now would waste the calls already made, so a turn that is
 		// too far off is taken early, and the next admission pays for it.
 		if u.quota.Spent(now) {
@@ -196,8 +201,8 @@ func (c *Call) admit(now, deadline time.Time) (at time.Time, ok bool) {
 	if c.v = v; v == nil {
 		c.v = a.visit(u, now)
 	}
-	if c.own && state == breaker.HalfOpen {
-		c.lender, payer.lent = payer, true
+	if c.own {
+		c.v.lender, c.lender, payer.lent = payer, payer, true
 	}
 	if c.level < requestLevel {
 		c.v.prepaid = true // the turn passes to the first request inside
@@ -269,7 +274,8 @@ func (c *Call) end(answer Answer) *upstream {
 	case answer.Throttled:
 		c.refused(now, answer.RetryAfter)
 	case !c.shadowed:
-		c.v.served, c.v.prepaid = true, false
+		c.v.calls++
+		c.v.prepaid = false
 		u.learned.Served(c.started)
 	}
 	if c.own {

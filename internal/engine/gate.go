@@ -179,7 +179,7 @@ func (g *gate[K]) start(now time.Time) (bool, time.Time) {
 	if at := g.e.rate.ReadyAt(now); at.After(now) {
 		return g.blocked(now, metrics.QPS, at)
 	}
-	n := g.pick(l, now)
+	n := g.pick(l)
 	g.unpark(n)
 	g.settle()
 	g.observe(n, now)
@@ -216,12 +216,13 @@ func (g *gate[K]) next(now time.Time) (best *line[K], retry time.Time) {
 	return best, retry
 }
 
-// pick returns the head of a line, unless a probe is to be chosen from it.
-func (g *gate[K]) pick(l *line[K], now time.Time) *entry[K] {
+// pick returns the head of a line, unless the upstream is in doubt.
+func (g *gate[K]) pick(l *line[K]) *entry[K] {
 	for _, u := range [...]*upstream{l.on, g.ctl.governor()} {
-		if u != nil && u.choosing && l != &g.urgent && !u.closed(now) {
+		if u != nil && u.choosing && l != &g.urgent {
 			u.choosing = false
-			return l.probe(u.probes)
+			// After 2, 4, 8... failures in a row, so that order is mostly kept.
+			return l.witness(u.strikes > 1 && u.strikes&(u.strikes-1) == 0)
 		}
 	}
 	return l.head()

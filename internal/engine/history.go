@@ -49,7 +49,7 @@ func (a *Admission) suspect(u *upstream, now time.Time, hint time.Duration) bool
 	case h.u != u:
 		*h = history{u: u, waited: h.waited}
 	case h.alone() || u.servedAt.Before(h.refusedAt):
-	case hint > 0 || u.closedAt.After(h.refusedAt) && u.closedAt.Sub(u.trippedAt) > briefSpell:
+	case hint > 0 || u.recoveredAt.After(h.refusedAt) || u.share.Active(now) && !h.marked || u.learned.Measured() && (!h.marked || h.mark.Stale(&u.learned)):
 		h.doubt++
 	default:
 		h.doubt += aloneDoubt
@@ -89,7 +89,7 @@ func (a *Admission) rest(now time.Time) time.Duration {
 		return max(hint, backoff(max(minBackoff, shortest), 2*int(h.backoffs-1)))
 	case s.BreakerDisabled:
 		return max(hint, backoff(shortest, int(h.refusals-1)))
-	case !h.u.closed(now), h.u.learned.QPS(now) > 0 && hint == 0:
+	case !h.u.closed(now), h.u.state == Limited && hint == 0:
 		return 0
 	}
 	return max(hint, shortest)

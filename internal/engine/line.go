@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"container/heap"
+	"slices"
 	"time"
 )
 
@@ -49,18 +51,17 @@ func (n *entry[K]) before(m *entry[K]) bool {
 	return n.arrival < m.arrival
 }
 
-// probe picks the key that is most likely to tell the truth about an upstream:
-// one of the least refused. Bad keys tend to arrive together, so now and then it
-// is the last of those and not the first.
-func (l *line[K]) probe(number int) *entry[K] {
-	last := number > 1 && number&(number-1) == 0
-	best := l.head()
-	for _, n := range l.entries {
-		if a, b := n.refusals(), best.refusals(); a < b || a == b && n.before(best) != last {
-			best = n
+// witness picks the key that is most likely to tell the truth about an upstream:
+// one of the least refused. Bad keys tend to arrive together, so it can be asked
+// for the last of those instead of the first.
+func (l *line[K]) witness(last bool) *entry[K] {
+	return slices.MinFunc(l.entries, func(a, b *entry[K]) int {
+		arrival := cmp.Compare(a.arrival, b.arrival)
+		if last {
+			arrival = -arrival
 		}
-	}
-	return best
+		return cmp.Or(cmp.Compare(a.refusals(), b.refusals()), cmp.Compare(b.priority, a.priority), arrival)
+	})
 }
 
 func (n *entry[K]) refusals() int32 {

@@ -143,11 +143,13 @@ func (u *upstream) status(now time.Time) UpstreamStatus {
 
 // qps returns the lowest of the upstream's rates, or zero if it has none.
 func (u *upstream) qps(now time.Time) float64 {
-	ceiling, learned := u.ceiling.QPS(), u.learned.QPS(now)
-	if ceiling == 0 || learned > 0 && learned < ceiling {
-		return learned
+	var lowest float64
+	for _, qps := range [...]float64{u.ceiling.QPS(), u.learned.QPS(now), u.share.QPS(now)} {
+		if lowest == 0 || qps > 0 && qps < lowest {
+			lowest = qps
+		}
 	}
-	return ceiling
+	return lowest
 }
 
 var announcements = map[State]string{

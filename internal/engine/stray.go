@@ -61,6 +61,9 @@ func (a *Admission) inherit(s stray, now time.Time) {
 	if s.secondhand {
 		return
 	}
+	if v := a.visiting(s.u); v != nil {
+		v.restAt = now
+	}
 	if s.u.unclaimed = false; !a.suspect(s.u, now, s.hint) {
 		a.remember(s.mark, s.isolated)
 	}

@@ -17,24 +17,25 @@ type upstream struct {
 	ceiling pacing.Rate     // from the options
 	quota   pacing.Quota    // from the headers
 	learned pacing.Adaptive // from the refusals
+	sharing                 // from other replicas
 
 	users   int       // waiting keys, visits and controllers, which keep it in the table
 	waiting int       // keys in its lines
 	pausing int       // reconciles that wait in place for their first turn
+	midway  int       // calls of admitted work that wait for a turn
 	lenders []*visit  // open visits that a call with no context may join
 	used    time.Time // latest lookup
-	adopted bool      // whether another replica's state was taken over
-	news    time.Time // latest refusal that other replicas should hear of
 	state   State     // as last announced
 	since   time.Time // when it was announced
 
-	servedAt  time.Time // start of the latest visit that was served
-	cooledAt  time.Time // when its latest cooldown began
-	trippedAt time.Time // when the breaker last opened
-	closedAt  time.Time // when it last closed
-	probes    int       // cooldowns since it opened
-	choosing  bool      // whether the probe after this cooldown is yet to be chosen
-	unclaimed bool      // whether the latest stray refusal found no key
+	servedAt    time.Time // start of the latest visit that was served
+	cooledAt    time.Time // when its latest cooldown began
+	excusedAt   time.Time // latest refusal that it answered for
+	trippedAt   time.Time // when the breaker last opened
+	recoveredAt time.Time // when it last closed
+	strikes     int       // refusals since it last served, or since it opened
+	choosing    bool      // whether the next key is to be a witness
+	unclaimed   bool      // whether the latest stray refusal found no key
 
 	refusals, trips uint64
 }
@@ -48,7 +49,8 @@ func (u *upstream) configure(now time.Time) {
 	}
 	u.breaker.Update(s.Breaker)
 	if s.AdaptiveDisabled {
-		u.learned, u.quota = pacing.Adaptive{}, pacing.Quota{}
+		u.learned.Reset()
+		u.quota, u.share = pacing.Quota{}, pacing.Share{}
 	}
 	u.learned.Min = s.AdaptiveMinQPS
 	u.review(now)
@@ -60,7 +62,7 @@ func (u *upstream) closed(now time.Time) bool {
 
 // turnAt returns when the rates allow the next call.
 func (u *upstream) turnAt(now time.Time) time.Time {
-	return latest(u.ceiling.ReadyAt(now), latest(u.learned.ReadyAt(), u.quota.ReadyAt()))
+	return latest(latest(u.ceiling.ReadyAt(now), u.quota.ReadyAt()), latest(u.learned.ReadyAt(), u.share.ReadyAt()))
 }
 
 // readyAt returns when the next visit may begin. A nil upstream is always ready.
@@ -71,30 +73,41 @@ func (u *upstream) readyAt(now time.Time) time.Time {
 	if u.state != Healthy {
 		u.review(now)
 	}
-	return latest(u.breaker.ReadyAt(), u.turnAt(now))
+	at := latest(u.breaker.ReadyAt(), u.turnAt(now))
+	if u.midway > 0 { // work under way has first claim on the next turn
+		at = latest(at, now).Add(time.Millisecond)
+	}
+	return at
 }
 
 // take uses one turn of the rates.
 func (u *upstream) take(now time.Time) {
 	u.ceiling.Take(now)
 	u.learned.Take(now)
+	u.share.Take(now)
 }
 
 // refund gives back a turn that no call used.
 func (u *upstream) refund(now time.Time) {
 	u.ceiling.Refund(now)
 	u.learned.Refund(now)
+	u.share.Refund(now)
 }
 
 // served records a visit that ended with no refusal.
-func (u *upstream) served(now, started time.Time) {
+func (u *upstream) served(now, started time.Time, calls int) {
 	wasClosed := u.closed(now)
 	u.breaker.Served(started)
 	if !wasClosed && u.closed(now) {
-		u.closedAt, u.probes = now, 0
+		if now.Sub(u.trippedAt) > briefSpell {
+			u.recoveredAt = now
+		}
 		u.learned.Reopened(now, started)
 	}
-	u.learned.Finished()
+	if u.closed(now) {
+		u.strikes, u.choosing = 0, false
+	}
+	u.learned.Finished(calls)
 	u.servedAt = latest(u.servedAt, started)
 	u.review(now)
 }
@@ -109,20 +122,25 @@ func (u *upstream) refused(now, started time.Time, hint time.Duration) (mark pac
 		if !wasClosed || started.Before(u.trippedAt) {
 			return mark, false
 		}
+		if u.share.Active(now) { // too many others are sending to wait for proof
+			u.publish(now, started)
+		}
+		u.strikes++
+		u.choosing = u.strikes > 1 || u.learned.Excused()
 		return u.learned.Refused(now), true
 	}
 	if wasClosed {
 		u.trips++
-		u.trippedAt = now
+		u.trippedAt, u.strikes = now, 0
 	}
-	u.probes++
+	u.strikes++
 	u.choosing, u.cooledAt = true, now
 	if !s.AdaptiveDisabled {
 		patience := u.learned.Blocked(now, min(hint, s.Breaker.MaxHint))
-		u.learned.Refused(now)
 		u.breaker.Trip(now.Add(min(patience, s.Breaker.MaxCooldown)))
 	}
-	u.publish(now)
+	u.learned.Hold(u.breaker.ReadyAt())
+	u.publish(now, started)
 	u.review(now)
 	return mark, false
 }
@@ -130,7 +148,9 @@ func (u *upstream) refused(now, started time.Time, hint time.Duration) (mark pac
 // teach accepts that an isolated refusal was the upstream's limit.
 func (u *upstream) teach(now time.Time, mark pacing.Mark) {
 	if !u.e.Settings().AdaptiveDisabled && u.learned.Cut(now, mark) {
-		u.publish(now)
+		if !u.share.Active(now) {
+			u.publish(now, now)
+		}
 		u.review(now)
 	}
 }
@@ -142,7 +162,7 @@ func (u *upstream) review(now time.Time) {
 	state := Healthy
 	if !u.closed(now) {
 		state = Open
-	} else if u.learned.QPS(now) > 0 {
+	} else if u.learned.QPS(now) > 0 || u.share.Active(now) {
 		state = Limited
 	}
 	if state == u.state {
