@@ -1,0 +1,71 @@
+# A 429 is a wait and not a failure, so it is missing from
+# controller_runtime_reconcile_errors_total, and a held key is missing from
+# workqueue_depth. Alerts on those two stay silent while an upstream refuses.
+# These take their place. Suit the thresholds to the size of the fleet.
+groups:
+- name: reconcile-throttle
+  rules:
+  # In place of the error counter.
+  - alert: ThrottleUpstreamOpen
+    expr: max without (instance, pod) (reconcile_throttle_breaker_open) == 1
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: "{{ $labels.upstream }} has been refusing for 10 minutes."
+      description: Its work is on hold and resumes by itself. The status handler says when the next probe goes.
+  - alert: ThrottleUpstreamFlapping
+    expr: max without (instance, pod) (increase(reconcile_throttle_breaker_trips_total[30m])) > 10
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: "The breaker of {{ $labels.upstream }} keeps opening."
+      description: Its quota is too small for the work, or another client is spending it.
+  - alert: ThrottleRefusalsHigh
+    expr: sum without (instance, pod) (rate(reconcile_throttle_refusals_total[5m])) > 1
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: "{{ $labels.upstream }} refuses more than one call a second."
+      description: Give it a ceiling with THROTTLE_UPSTREAM, or share a Lease between the replicas that call it.
+  - alert: ThrottleKeysBackingOff
+    expr: sum without (instance, pod) (max_over_time(reconcile_throttle_backing_off_items[5m])) > 0
+    for: 30m
+    labels:
+      severity: warning
+    annotations:
+      summary: "Some keys of {{ $labels.controller }} are refused while others are served."
+      description: The log names them. Look for a credential or a repository with a quota of its own.
+
+  # In place of the queue's depth and latency.
+  - alert: ThrottleKeysWaitingLong
+    expr: max without (instance, pod) (reconcile_throttle_oldest_waiting_seconds) > 30 * 60
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: "A key of {{ $labels.controller }} has waited for over 30 minutes."
+      description: The status handler says whether an upstream, the cap, the pause or qps holds it.
+  - alert: ThrottleBacklogNotDraining
+    expr: |
+      sum without (instance, pod) (reconcile_throttle_waiting_items) > 100
+      and
+      sum without (instance, pod) (delta(reconcile_throttle_waiting_items[10m])) >= 0
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: "Over 100 keys of {{ $labels.controller }} are held, and their number is not falling."
+      description: Work arrives at least as fast as it may start. The status handler says which limit applies.
+
+  # Stale answers keep reconciles healthy, so no alert on keys shows them.
+  - alert: ThrottleCacheServingStale
+    expr: sum without (instance, pod, result) (rate(reconcile_throttle_cache_lookups_total{result="stale"}[15m])) > 0
+    for: 1h
+    labels:
+      severity: warning
+    annotations:
+      summary: "The cache {{ $labels.cache }} has been serving expired answers for an hour."
+      description: Tags that have moved go unnoticed. Lookups begin to wait or fail when THROTTLE_CACHE_STALE_LIMIT is reached.

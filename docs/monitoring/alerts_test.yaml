@@ -1,0 +1,134 @@
+# promtool test rules docs/monitoring/alerts_test.yaml
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+- name: a long outage fires once for all replicas, and a short one does not
+  interval: 1m
+  input_series:
+  - series: reconcile_throttle_breaker_open{job="fleet", pod="a", upstream="down"}
+    values: 1x20 0x10
+  - series: reconcile_throttle_breaker_open{job="fleet", pod="b", upstream="down"}
+    values: 1x20 0x10
+  - series: reconcile_throttle_breaker_open{job="fleet", pod="a", upstream="brief"}
+    values: 0x8 1x5 0x16
+  alert_rule_test:
+  - {alertname: ThrottleUpstreamOpen, eval_time: 9m, exp_alerts: []}
+  - alertname: ThrottleUpstreamOpen
+    eval_time: 12m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: fleet, upstream: down}
+      exp_annotations:
+        summary: down has been refusing for 10 minutes.
+        description: Its work is on hold and resumes by itself. The status handler says when the next probe goes.
+  - {alertname: ThrottleUpstreamOpen, eval_time: 22m, exp_alerts: []}
+
+- name: a trip every two minutes fires, and one every ten does not
+  interval: 1m
+  input_series:
+  - series: reconcile_throttle_breaker_trips_total{job="fleet", pod="a", upstream="flapping"}
+    values: 0+0.5x60
+  - series: reconcile_throttle_breaker_trips_total{job="fleet", pod="a", upstream="windowed"}
+    values: 0+0.1x60
+  alert_rule_test:
+  - {alertname: ThrottleUpstreamFlapping, eval_time: 30m, exp_alerts: []}
+  - alertname: ThrottleUpstreamFlapping
+    eval_time: 45m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: fleet, upstream: flapping}
+      exp_annotations:
+        summary: The breaker of flapping keeps opening.
+        description: Its quota is too small for the work, or another client is spending it.
+
+- name: refusals add up over replicas, and the few that learning a rate costs do not fire
+  interval: 1m
+  input_series:
+  - series: reconcile_throttle_refusals_total{job="fleet", pod="a", upstream="busy"}
+    values: 0+40x30
+  - series: reconcile_throttle_refusals_total{job="fleet", pod="b", upstream="busy"}
+    values: 0+40x30
+  - series: reconcile_throttle_refusals_total{job="fleet", pod="a", upstream="paced"}
+    values: 0+6x30
+  alert_rule_test:
+  - {alertname: ThrottleRefusalsHigh, eval_time: 15m, exp_alerts: []}
+  - alertname: ThrottleRefusalsHigh
+    eval_time: 25m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: fleet, upstream: busy}
+      exp_annotations:
+        summary: busy refuses more than one call a second.
+        description: Give it a ceiling with THROTTLE_UPSTREAM, or share a Lease between the replicas that call it.
+
+- name: a key that stays refused fires even though it leaves the gauge for each retry
+  interval: 1m
+  input_series:
+  - series: reconcile_throttle_backing_off_items{job="fleet", pod="a", controller="cluster"}
+    values: 1x15 0 1x20 0x10
+  - series: reconcile_throttle_backing_off_items{job="fleet", pod="a", controller="channel"}
+    values: 0x20 1x5 0x20
+  alert_rule_test:
+  - {alertname: ThrottleKeysBackingOff, eval_time: 29m, exp_alerts: []}
+  - alertname: ThrottleKeysBackingOff
+    eval_time: 32m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: fleet, controller: cluster}
+      exp_annotations:
+        summary: Some keys of cluster are refused while others are served.
+        description: The log names them. Look for a credential or a repository with a quota of its own.
+  - {alertname: ThrottleKeysBackingOff, eval_time: 45m, exp_alerts: []}
+
+- name: an old key fires, and a long line that moves does not
+  interval: 1m
+  input_series:
+  - series: reconcile_throttle_oldest_waiting_seconds{job="fleet", pod="a", controller="cluster"}
+    values: 0+60x40 0x5
+  - series: reconcile_throttle_oldest_waiting_seconds{job="fleet", pod="a", controller="channel"}
+    values: 600x45
+  alert_rule_test:
+  - {alertname: ThrottleKeysWaitingLong, eval_time: 34m, exp_alerts: []}
+  - alertname: ThrottleKeysWaitingLong
+    eval_time: 38m
+    exp_alerts:
+    - exp_labels: {severity: critical, job: fleet, controller: cluster}
+      exp_annotations:
+        summary: A key of cluster has waited for over 30 minutes.
+        description: The status handler says whether an upstream, the cap, the pause or qps holds it.
+  - {alertname: ThrottleKeysWaitingLong, eval_time: 42m, exp_alerts: []}
+
+- name: a level backlog fires, and one that drains or is small does not
+  interval: 1m
+  input_series:
+  - series: reconcile_throttle_waiting_items{job="fleet", pod="a", controller="cluster"}
+    values: 375x30
+  - series: reconcile_throttle_waiting_items{job="fleet", pod="a", controller="draining"}
+    values: 3750-50x30
+  - series: reconcile_throttle_waiting_items{job="fleet", pod="a", controller="small"}
+    values: 0+2x30
+  alert_rule_test:
+  - {alertname: ThrottleBacklogNotDraining, eval_time: 14m, exp_alerts: []}
+  - alertname: ThrottleBacklogNotDraining
+    eval_time: 20m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: fleet, controller: cluster}
+      exp_annotations:
+        summary: Over 100 keys of cluster are held, and their number is not falling.
+        description: Work arrives at least as fast as it may start. The status handler says which limit applies.
+
+- name: an hour of stale answers fires, and a short spell or hits do not
+  interval: 1m
+  input_series:
+  - series: reconcile_throttle_cache_lookups_total{job="fleet", pod="a", cache="releases", result="stale"}
+    values: 0+10x70
+  - series: reconcile_throttle_cache_lookups_total{job="fleet", pod="a", cache="brief", result="stale"}
+    values: 0+10x10 100x60
+  - series: reconcile_throttle_cache_lookups_total{job="fleet", pod="a", cache="brief", result="hit"}
+    values: 0+10x70
+  alert_rule_test:
+  - {alertname: ThrottleCacheServingStale, eval_time: 55m, exp_alerts: []}
+  - alertname: ThrottleCacheServingStale
+    eval_time: 65m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: fleet, cache: releases}
+      exp_annotations:
+        summary: The cache releases has been serving expired answers for an hour.
+        description: Tags that have moved go unnoticed. Lookups begin to wait or fail when THROTTLE_CACHE_STALE_LIMIT is reached.
