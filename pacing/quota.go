@@ -19,15 +19,19 @@ type Allowance struct {
 type Quota struct {
 	left, reserve int
 	reset, last   time.Time
-	taken, seen   uint64 // numbers of the latest call, and of the latest observed
+	sent, seen   uint64 // numbers of the latest call, and of the latest observed
 }
 
-// Take counts a call, and returns its number for Observe.
-func (q *Quota) Take(now time.Time) uint64 {
+// Take uses the next turn.
+func (q *Quota) Take(now time.Time) {
 	q.left--
 	q.last = now
-	q.taken++
-	return q.taken
+}
+
+// Send numbers a call that is going out, for Observe.
+func (q *Quota) Send() uint64 {
+	q.sent++
+	return q.sent
 }
 
 // Observe records the allowance in the answer to a call. Calls sent after that
@@ -38,7 +42,7 @@ func (q *Quota) Observe(now time.Time, call uint64, a Allowance) {
 	}
 	const fewCalls = 16
 	q.seen = call
-	q.left = a.Remaining - int(q.taken-call)
+	q.left = a.Remaining - int(q.sent-call)
 	q.reset = now.Add(a.Reset)
 	q.reserve = fewCalls
 	if a.Limit > 0 {

@@ -134,7 +134,7 @@ func (e *Engine) begin(ctx context.Context, name string, l level, optional bool)
 			return c, &breaker.RefusedError{Upstream: c.u.name}
 		}
 		if !at.After(now) {
-			c.started, c.number = now, c.u.quota.Take(now)
+			c.started, c.number = now, c.u.quota.Send()
 			return c, nil
 		}
 		// The state is read afresh after the wait: the breaker may have opened.
@@ -255,8 +255,11 @@ func (c *Call) end(answer Answer) *upstream {
 	if c.lender != nil {
 		c.lender.lent = false
 	}
-	if a.ended { // the call has outlived its reconcile
-		a = &Admission{e: e, level: c.level}
+	if a.ended {
+		// The call has outlived its reconcile, and reports as one with no context.
+		// Others read c.a without the lock, so it is a copy that changes.
+		orphan := *c
+		c, a = &orphan, &Admission{e: e, level: c.level}
 		c.a, c.outer, c.own, c.v = a, nil, true, a.visit(u, c.started)
 	}
 	if answer.Allowance != nil && !e.Settings().AdaptiveDisabled {

@@ -8,6 +8,10 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/pacing"
 )
 
+// forgetOpen is how long a breaker waits for a probe. If nothing needs the upstream
+// any more, it would otherwise be reported as open for ever.
+const forgetOpen = 10 * time.Minute
+
 // upstream is a name with a breaker and its rates.
 type upstream struct {
 	e    *Engine
@@ -83,6 +87,7 @@ func (u *upstream) readyAt(now time.Time) time.Time {
 // take uses one turn of the rates.
 func (u *upstream) take(now time.Time) {
 	u.ceiling.Take(now)
+	u.quota.Take(now)
 	u.learned.Take(now)
 	u.share.Take(now)
 }
@@ -158,6 +163,10 @@ func (u *upstream) teach(now time.Time, mark pacing.Mark) {
 // review announces a change of state. Probing is part of being open, or an
 // outage would write two lines for every probe.
 func (u *upstream) review(now time.Time) {
+	if u.state == Open && now.Sub(u.breaker.ReadyAt()) > forgetOpen {
+		u.breaker, u.strikes = breaker.New(u.e.Settings().Breaker), 0
+		u.learned.Reset()
+	}
 	u.learned.Relax(now)
 	state := Healthy
 	if !u.closed(now) {
