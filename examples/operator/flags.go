@@ -1,0 +1,35 @@
+package main
+
+import (
+	"flag"
+
+	"sigs.k8s.io/controller-runtime/pkg/log/zap"
+
+	"github.com/reconcilethrottle/reconcile-throttle/throttle"
+)
+
+type flags struct {
+	metricsAddr, probeAddr string
+	namespace, shard       string
+	leaderElect            bool
+	imageCache             bool
+	unthrottled            bool
+
+	throttle throttle.Options
+	zap      zap.Options
+}
+
+func parseFlags() (*flags, error) {
+	f := &flags{}
+	flag.StringVar(&f.metricsAddr, "metrics-bind-address", "127.0.0.1:8080", "Address of /metrics and /debug/throttle.")
+	flag.StringVar(&f.probeAddr, "health-probe-bind-address", "127.0.0.1:8081", "Address of /healthz.")
+	flag.StringVar(&f.namespace, "namespace", "fleet-system", "Namespace of the operator's ConfigMap and Leases.")
+	flag.StringVar(&f.shard, "shard", "", "Manage only the Clusters in this namespace. Shards share what they learn of a registry.")
+	flag.BoolVar(&f.leaderElect, "leader-elect", false, "Elect one leader for each shard.")
+	flag.BoolVar(&f.imageCache, "image-cache", true, "Cache release lookups.")
+	flag.BoolVar(&f.unthrottled, "unthrottled", false, "Run without the library, for comparison.")
+	f.throttle.BindFlags(flag.CommandLine)
+	f.zap.BindFlags(flag.CommandLine)
+	flag.Parse()
+	return f, f.throttle.LoadEnv()
+}

@@ -1,0 +1,55 @@
+package controller
+
+import (
+	"context"
+	"time"
+
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	"github.com/reconcilethrottle/reconcile-throttle/examples/operator/api/v1alpha1"
+	"github.com/reconcilethrottle/reconcile-throttle/examples/operator/internal/release"
+	"github.com/reconcilethrottle/reconcile-throttle/throttle"
+	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
+)
+
+// ChannelReconciler follows the newest release in a Cluster's channel. It is the
+// least that adoption takes: one call in the setup, and no change to Reconcile.
+type ChannelReconciler struct {
+	client.Client
+	Lookup release.Lookup
+}
+
+// SetupWithManager adds the controller to mgr, under t.
+func (r *ChannelReconciler) SetupWithManager(mgr ctrl.Manager, t *throttle.Throttle) error {
+	options, reconciler := wrappers.Controller(t, "channel", controller.Options{MaxConcurrentReconciles: 10}, r)
+	return ctrl.NewControllerManagedBy(mgr).
+		Named("channel").
+		For(&v1alpha1.Cluster{}).
+		WithEventFilter(predicate.GenerationChangedPredicate{}).
+		WithOptions(options).
+		Complete(reconciler)
+}
+
+// Reconcile implements reconcile.Reconciler.
+func (r *ChannelReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	cluster := &v1alpha1.Cluster{}
+	if err := r.Get(ctx, req.NamespacedName, cluster); err != nil {
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	if cluster.Spec.ChannelImage == "" || !cluster.DeletionTimestamp.IsZero() {
+		return ctrl.Result{}, nil
+	}
+	info, err := r.Lookup(ctx, cluster.Spec.ChannelImage, nil)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	patch := client.MergeFrom(cluster.DeepCopy())
+	cluster.Status.LatestVersion = info.Version
+	if err := r.Status().Patch(ctx, cluster, patch); err != nil {
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	return ctrl.Result{RequeueAfter: 30 * time.Minute}, nil // a tag moves without an event
+}

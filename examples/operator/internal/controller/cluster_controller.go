@@ -1,0 +1,100 @@
+// Package controller holds the example operator's controllers.
+package controller
+
+import (
+	"context"
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/events"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	"github.com/reconcilethrottle/reconcile-throttle/breaker"
+	"github.com/reconcilethrottle/reconcile-throttle/examples/operator/api/v1alpha1"
+	"github.com/reconcilethrottle/reconcile-throttle/examples/operator/internal/release"
+	"github.com/reconcilethrottle/reconcile-throttle/throttle"
+	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
+)
+
+const finalizer = "fleet.example.com/teardown"
+
+// +kubebuilder:rbac:groups=fleet.example.com,resources=clusters,verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups=fleet.example.com,resources=clusters/status,verbs=patch
+// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
+
+// ClusterReconciler makes a Cluster ready by resolving its release image.
+type ClusterReconciler struct {
+	client.Client
+	Lookup release.Lookup
+	Events events.EventRecorder
+}
+
+// SetupWithManager adds the controller to mgr, under t.
+func (r *ClusterReconciler) SetupWithManager(mgr ctrl.Manager, t *throttle.Throttle) error {
+	options, reconciler := wrappers.Controller(t, "cluster", controller.Options{MaxConcurrentReconciles: 10}, r,
+		wrappers.WithUrgent(r.deleting), wrappers.WithOnHold(r.announceHold))
+	return ctrl.NewControllerManagedBy(mgr).
+		For(&v1alpha1.Cluster{}).
+		WithEventFilter(predicate.GenerationChangedPredicate{}).
+		WithOptions(options).
+		Complete(reconciler)
+}
+
+// Reconcile implements reconcile.Reconciler.
+func (r *ClusterReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	cluster := &v1alpha1.Cluster{}
+	if err := r.Get(ctx, req.NamespacedName, cluster); err != nil {
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	if !cluster.DeletionTimestamp.IsZero() {
+		// A real operator tears the cluster down here.
+		return ctrl.Result{}, client.IgnoreNotFound(r.patchFinalizer(ctx, cluster, controllerutil.RemoveFinalizer))
+	}
+	if err := r.patchFinalizer(ctx, cluster, controllerutil.AddFinalizer); err != nil {
+		return ctrl.Result{}, err
+	}
+
+	info, err := r.Lookup(ctx, cluster.Spec.ReleaseImage, nil)
+	if breaker.Classify(err).Throttled {
+		// A wait says nothing about the cluster, so its status stays as it is.
+		return ctrl.Result{}, err
+	}
+	patch := client.MergeFrom(cluster.DeepCopy())
+	ready := metav1.Condition{Type: v1alpha1.ConditionReady, ObservedGeneration: cluster.Generation}
+	if err != nil {
+		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, "LookupFailed", err.Error()
+	} else {
+		ready.Status, ready.Reason = metav1.ConditionTrue, "Resolved"
+		cluster.Status.Version = info.Version
+	}
+	meta.SetStatusCondition(&cluster.Status.Conditions, ready)
+	return ctrl.Result{}, errors.Join(err, client.IgnoreNotFound(r.Status().Patch(ctx, cluster, patch)))
+}
+
+// deleting keeps a deletion, which needs no image, from waiting out a cooldown.
+func (r *ClusterReconciler) deleting(req ctrl.Request) bool {
+	cluster := &v1alpha1.Cluster{}
+	return r.Get(context.Background(), req.NamespacedName, cluster) == nil && !cluster.DeletionTimestamp.IsZero()
+}
+
+// announceHold lets kubectl describe say why a cluster is not moving.
+func (r *ClusterReconciler) announceHold(req ctrl.Request, hold wrappers.Hold) {
+	cluster := &v1alpha1.Cluster{}
+	if r.Get(context.Background(), req.NamespacedName, cluster) == nil {
+		r.Events.Eventf(cluster, nil, corev1.EventTypeNormal, "Throttled", "LookUpRelease", "Waiting for %s", hold.Upstream)
+	}
+}
+
+func (r *ClusterReconciler) patchFinalizer(ctx context.Context, cluster *v1alpha1.Cluster, edit func(client.Object, string) bool) error {
+	patch := client.MergeFrom(cluster.DeepCopy())
+	if !edit(cluster, finalizer) {
+		return nil
+	}
+	return r.Patch(ctx, cluster, patch)
+}
