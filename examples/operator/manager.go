@@ -17,7 +17,7 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/examples/operator/api/v1alpha1"
 )
 
-// For leader election, which needs no list or watch, and for the shared state:
+// For leader election and the throttle's Lease:
 // +kubebuilder:rbac:namespace=fleet-system,groups=coordination.k8s.io,resources=leases,verbs=get;list;watch;create;update
 // +kubebuilder:rbac:namespace=fleet-system,groups="",resources=events,verbs=create;patch
 

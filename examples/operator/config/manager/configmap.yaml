@@ -1,6 +1,6 @@
 # Edits take effect at once, without a restart. The keys are the names of the
 # environment variables, and they beat both flags and variables. A bad value is
-# logged, and the whole edit is then ignored.
+# logged, and the running settings then stay as they are.
 apiVersion: v1
 kind: ConfigMap
 metadata:
