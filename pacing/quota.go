@@ -19,7 +19,7 @@ type Allowance struct {
 type Quota struct {
 	left, reserve int
 	reset, last   time.Time
-	sent, seen   uint64 // numbers of the latest call, and of the latest observed
+	sent, seen    uint64 // numbers of the latest call, and of the latest observed
 }
 
 // Take uses the next turn.

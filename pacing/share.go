@@ -17,14 +17,20 @@ type Plan struct {
 }
 
 const (
-	shortestClimb = 5 * time.Second
+	shortestClimb = 4 * time.Second
 	// outgrown is the number of climbs after which a plan limits nothing.
 	outgrown = 5
+	// shelfLife is how long a plan is kept by a replica with nothing to send.
+	shelfLife = 10 * time.Minute
 )
 
+// climbs returns how far the plan has got.
+func (p Plan) climbs(t time.Time) float64 {
+	return min(max(float64(t.Sub(p.Start))/float64(p.Climb), 0), 2*outgrown)
+}
+
 func (p Plan) at(t time.Time) float64 {
-	x := min(max(float64(t.Sub(p.Start))/float64(p.Climb), 0), 2*outgrown)
-	return p.QPS * (0.9 + 0.1*(math.Pow(8, x)-1)/7)
+	return p.QPS * (1 - margin + margin*(math.Pow(8, p.climbs(t))-1)/7)
 }
 
 // walk follows the plan from a time until it has given the turns or reached the
@@ -33,7 +39,7 @@ func (p Plan) walk(from, end time.Time, turns float64) (time.Time, float64) {
 	t, given := later(from, p.Start), 0.0
 	for t.Before(end) {
 		step := end.Sub(t)
-		if t.Sub(p.Start)/p.Climb < 2*outgrown {
+		if p.climbs(t) < 2*outgrown {
 			step = min(step, p.Climb/16)
 		}
 		qps := p.at(t.Add(step / 2))
@@ -45,13 +51,15 @@ func (p Plan) walk(from, end time.Time, turns float64) (time.Time, float64) {
 	return t, given
 }
 
-// Share is one replica's part in a [Plan].
+// Share is one replica's part in a [Plan]. The plan stands still for a replica
+// that has nothing to send, so a standby takes over at the rate that it heard.
 type Share struct {
-	// MaxWait bounds the wait for a turn, whatever a plan says. Zero means no bound.
+	// MaxWait bounds the wait for a call, whatever a plan says. Zero means no bound.
 	MaxWait time.Duration
 
 	plan    Plan
 	refused time.Time // the refusal that led to the plan
+	expires time.Time
 	next    time.Time
 }
 
@@ -66,8 +74,8 @@ func (s *Share) Follow(now, refused time.Time, p Plan) {
 	if owed == 0 {
 		owed = rand.Float64()
 	}
-	p.Climb = max(p.Climb, shortestClimb)
-	s.plan, s.refused = p, refused
+	p.Climb = min(max(p.Climb, shortestClimb), forever/outgrown)
+	s.plan, s.refused, s.expires = p, refused, p.Start.Add(max(shelfLife, outgrown*p.Climb))
 	s.advance(now, now, owed)
 }
 
@@ -79,30 +87,43 @@ func (s *Share) advance(now, from time.Time, turns float64) {
 	s.next, _ = s.plan.walk(from, now.Add(wait), turns)
 }
 
+// clock returns the time on the plan, which stops in a lull.
+func (s *Share) clock(now time.Time) time.Time {
+	if stop := s.next.Add(lull); now.After(stop) {
+		return stop
+	}
+	return now
+}
+
 // Revise returns the plan to follow from start on, after a refusal now. The
 // upstream was exhausted then and at the last refusal, so what the old plan
 // allowed in between, on average, is each replica's share of the limit.
 func (s *Share) Revise(now, start time.Time) Plan {
-	old := s.plan
+	old, now := s.plan, s.clock(now)
 	_, turns := old.walk(old.Start, now, math.Inf(1))
-	average := turns / now.Sub(s.refused).Seconds()
-	p := Plan{QPS: old.QPS / 8, Start: start, Climb: old.Climb * 2 / 3}
-	if average > p.QPS {
-		p.QPS = min(average, 4*old.QPS)
+
+	// Replicas bunch up by chance, so a rate that has held for long keeps its weight.
+	weight := 2 * (old.Climb - shortestClimb).Seconds()
+	qps := (turns + weight*old.at(old.Start)) / max(now.Sub(s.refused).Seconds()+weight, catchUp.Seconds())
+	x := old.climbs(now)
+	if x > 1 { // a small bucket overflows while the rate is low, so the average is too
+		qps = math.Pow(qps, 0.7) * math.Pow(old.at(now), 0.3)
 	}
-	// A refusal when it was expected confirms the rate, so it is tested less often.
-	if x := float64(now.Sub(old.Start)) / float64(old.Climb); x > 0.7 && x < 2.2 {
-		p.Climb = min(old.Climb*3/2, duration(maxHorizon/p.QPS))
+	p := Plan{QPS: min(max(qps, old.QPS/4), old.QPS*4), Start: start, Climb: old.Climb * 2 / 3}
+	// A refusal about when it was expected confirms the rate, which is tested less often.
+	if x > 0.15 && x < 2.5 && p.QPS > 0.7*old.QPS {
+		p.Climb = min(old.Climb/5*6, duration(maxHorizon/p.QPS))
 	}
 	return p
 }
 
-// Covers reports whether work begun at the given time ran under the plan.
-func (s *Share) Covers(started time.Time) bool { return !started.Before(s.plan.Start) }
+// Plan returns the plan being followed.
+func (s *Share) Plan() Plan { return s.plan }
 
-// Active reports whether a plan is being followed and has not been outgrown.
+// Active reports whether a plan is being followed, and has been neither outgrown
+// nor kept too long.
 func (s *Share) Active(now time.Time) bool {
-	return s.plan.QPS > 0 && now.Sub(s.plan.Start)/outgrown < s.plan.Climb
+	return now.Before(s.expires) && s.plan.climbs(s.clock(now)) < outgrown
 }
 
 // QPS returns the present rate, or zero if there is no limit.
@@ -110,25 +131,25 @@ func (s *Share) QPS(now time.Time) float64 {
 	if !s.Active(now) {
 		return 0
 	}
-	return s.plan.at(now)
+	return s.plan.at(s.clock(now))
 }
 
-// ReadyAt returns the time of the next turn, which may be in the past.
+// ReadyAt returns the time of the next call, which may be in the past.
 func (s *Share) ReadyAt() time.Time { return s.next }
 
-// Take uses the next turn. One taken early is a debt that delays later turns.
+// Take counts the start of a call. One taken early is a debt that delays the next.
 func (s *Share) Take(now time.Time) {
-	if s.Active(now) {
-		s.advance(now, later(s.next, now.Add(-catchUp)), 1)
+	if !s.Active(now) {
+		return
 	}
+	idle := now.Sub(s.clock(now))
+	s.plan.Start, s.refused = s.plan.Start.Add(idle), s.refused.Add(idle)
+	s.advance(now, later(s.next, now.Add(-catchUp)), 1)
 }
 
-// Refund gives back a turn that was taken and not used.
+// Refund undoes a Take for a call that was not made.
 func (s *Share) Refund(now time.Time) {
 	if s.Active(now) {
-		s.next = later(s.next.Add(-duration(1/s.plan.at(now))), s.plan.Start)
+		s.next = later(s.next.Add(-duration(1/s.QPS(now))), later(s.plan.Start, now))
 	}
 }
-
-// Plan returns the plan being followed.
-func (s *Share) Plan() Plan { return s.plan }

@@ -68,8 +68,8 @@ type Options struct {
 
 	// LogRepeatDisabled makes package logging write every repeat of an error.
 	LogRepeatDisabled bool
-	// LogRepeatWindow is how often repeats of one error are counted in the log.
-	// The default is one minute.
+	// LogRepeatWindow is the shortest time between two counts of a repeated
+	// error. The default is one minute.
 	LogRepeatWindow time.Duration
 
 	// Logger gets warnings and changes of state. The default is

@@ -59,7 +59,7 @@ var plainNames = kind[string]{
 // overrides is the kind of a list such as "a:x=1,y=2;b:x=3".
 func overrides[T any](attributes map[string]attribute[T]) kind[map[string]T] {
 	t := overrideTable[T]{attributes, slices.Sorted(maps.Keys(attributes))}
-	return kind[map[string]T]{name: "name:key=value,...", parse: t.parse, check: t.check, format: t.format, merge: t.merge}
+	return kind[map[string]T]{name: "list", parse: t.parse, check: t.check, format: t.format, merge: t.merge}
 }
 
 type overrideTable[T any] struct {

@@ -2,6 +2,7 @@ package throttle
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -128,7 +129,7 @@ var settings = []setting{
 	{
 		name: "log-repeat-window", field: durations.of(func(o *Options) *time.Duration { return &o.LogRepeatWindow }),
 		fallback: formatDuration(defaults.LogRepeatWindow), example: "5m", restart: true,
-		usage: "How often repeats of one error are counted in the log",
+		usage: "Shortest time between two counts of a repeated error",
 	},
 }
 
@@ -145,9 +146,12 @@ func (s setting) fault(as, value string, cause error) error {
 	return fmt.Errorf("%s: bad value %s: %w (for example %s)", as, quote(value), cause, s.example)
 }
 
-// quote shows the start of a user's text, as text.
+var userinfo = regexp.MustCompile(`//[^/@\s]*@`)
+
+// quote shows the start of a user's text, as text, without a URL's credentials.
 func quote(text string) string {
 	const most = 200
+	text = userinfo.ReplaceAllString(text[:min(len(text), maxText)], "//***@")
 	if len(text) > most {
 		return fmt.Sprintf("%q...", text[:most])
 	}

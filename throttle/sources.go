@@ -18,7 +18,11 @@ import (
 // handed to pflag with AddGoFlagSet. An empty value leaves a setting alone.
 func (o *Options) BindFlags(fs *flag.FlagSet) {
 	for i, s := range settings {
-		usage := fmt.Sprintf("%s. Variable %s; if neither is set: %s.", s.usage, s.variable(), s.fallback)
+		// Package flag takes the word in backquotes for the kind of value.
+		usage := fmt.Sprintf("%s. Default: %s. The same `%s` can be given in %s.", s.usage, s.fallback, s.field.kind, s.variable())
+		if s.field.kind == switches.name {
+			usage = fmt.Sprintf("%s. The same as %s=true.", s.usage, s.variable())
+		}
 		fs.Var(&flagValue{o, i}, s.flag(), usage)
 	}
 }

@@ -86,7 +86,7 @@ var errNegative = errors.New("must not be negative")
 var durations = kind[time.Duration]{
 	name: "duration",
 	parse: func(text string) (time.Duration, error) {
-		d, err := time.ParseDuration(strings.ToLower(spaceBeforeUnit.ReplaceAllString(text, "$1")))
+		d, err := time.ParseDuration(strings.ToLower(spaceAtUnit.ReplaceAllString(text, "$1")))
 		if err != nil {
 			return 0, errors.New("must be a number with a unit: ms, s, m or h")
 		}
@@ -104,7 +104,7 @@ var durations = kind[time.Duration]{
 	format: formatDuration,
 }
 
-var spaceBeforeUnit = regexp.MustCompile(`\s+(\pL)`)
+var spaceAtUnit = regexp.MustCompile(`\s*(\pL+)\s*`)
 
 // formatDuration writes 1h where Duration.String writes 1h0m0s.
 func formatDuration(d time.Duration) string {

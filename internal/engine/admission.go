@@ -129,6 +129,7 @@ func (a *Admission) leave(v *visit, now time.Time) {
 		u.served(now, v.started, v.calls)
 	default:
 		u.breaker.Unreached(v.started)
+		u.choosing = false
 		if v.prepaid {
 			u.refund(now)
 		}
@@ -160,17 +161,14 @@ func (a *Admission) refuse(v *visit, now time.Time, hint time.Duration) {
 	}
 	v.prepaid = false
 	v.restAt = now.Add(max(s.Breaker.MinCooldown, min(hint, s.Breaker.MaxHint)))
+	fruitless := a.past != nil && u.servedAt.Before(a.past.refusedAt)
+	again := fruitless && a.past.marked && u.strikes == 1
 	if a.ctl != nil && a.suspect(u, now, hint) {
 		u.breaker.Unreached(v.started)
-		a.past.mark, a.past.marked = u.learned.Mark(now), u.state == Limited
-		u.learned.Excuse()
-		if v.calls == 0 && (u.servedAt.After(u.excusedAt) || !u.learned.Measured()) {
-			u.learned.Refund(now)
-		}
-		u.excusedAt = now
+		a.past.mark, a.past.marked = u.learned.Excuse(now, fruitless), u.state == Limited
 		return
 	}
-	mark, isolated := u.refused(now, v.started, hint)
+	mark, isolated := u.refused(now, v.started, hint, again)
 	if a.ctl == nil {
 		a.e.addStray(stray{u: u, at: now, level: a.level, hint: hint, mark: mark, isolated: isolated})
 		return
@@ -182,7 +180,7 @@ func (a *Admission) refuse(v *visit, now time.Time, hint time.Duration) {
 func (a *Admission) remember(mark pacing.Mark, isolated bool) {
 	h := a.past
 	h.mark, h.marked = mark, isolated
-	a.ahead = h.refusals == 1 && (isolated || h.hint > 0)
+	a.ahead = isolated && (h.refusals == 1 || h.u.learned.Measured()) || h.refusals == 1 && h.hint > 0
 }
 
 // note attributes a throttling error that no guard has seen in this admission.

@@ -132,7 +132,7 @@ func (d *Door[K]) heldUntil(n *entry[K], now time.Time) time.Time {
 	if n.urgent {
 		return time.Time{}
 	}
-	return latest(n.due, latest(n.on.readyAt(now), d.ctl.governor().readyAt(now)))
+	return latest(n.due, latest(n.on.expectAt(now), d.ctl.governor().expectAt(now)))
 }
 
 // comeBack returns the delay for a key that is sent away. There is no line to
@@ -146,7 +146,12 @@ func (d *Door[K]) comeBack(n *entry[K], now time.Time) time.Duration {
 			gap = time.Duration(min(1/u.qps(now), longest.Seconds()) * float64(time.Second))
 		}
 	}
-	spread := min(gap*time.Duration(len(d.keys))/2, longest)
+	// The rate may soon be far higher, so a key that has not waited long stays near.
+	keys := time.Duration(len(d.keys))
+	spread := min(gap*keys/2, max(keys*3*time.Millisecond, now.Sub(n.since)/10), longest)
+	if n.past != nil && n.past.marked && !n.past.alone() {
+		spread = 0 // nothing is learned from its refusal until it is back
+	}
 	n.due = latest(n.due, now)
 	return max(latest(d.heldUntil(n, now), now).Sub(now), shortest) + rand.N(spread+1)
 }

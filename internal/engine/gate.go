@@ -220,9 +220,7 @@ func (g *gate[K]) next(now time.Time) (best *line[K], retry time.Time) {
 func (g *gate[K]) pick(l *line[K]) *entry[K] {
 	for _, u := range [...]*upstream{l.on, g.ctl.governor()} {
 		if u != nil && u.choosing && l != &g.urgent {
-			u.choosing = false
-			// After 2, 4, 8... failures in a row, so that order is mostly kept.
-			return l.witness(u.strikes > 1 && u.strikes&(u.strikes-1) == 0)
+			return l.witness(u.wantsLast())
 		}
 	}
 	return l.head()
@@ -319,6 +317,6 @@ func (g *gate[K]) notify(n *entry[K], u *upstream, now time.Time) {
 	if g.hooks.OnHold == nil || u == nil {
 		return
 	}
-	key, until := n.key, latest(now, latest(n.due, u.readyAt(now)))
+	key, until := n.key, latest(now, latest(n.due, u.expectAt(now)))
 	g.e.later(func() { g.hooks.OnHold(key, u.name, until) })
 }

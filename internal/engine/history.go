@@ -49,7 +49,7 @@ func (a *Admission) suspect(u *upstream, now time.Time, hint time.Duration) bool
 	case h.u != u:
 		*h = history{u: u, waited: h.waited}
 	case h.alone() || u.servedAt.Before(h.refusedAt):
-	case hint > 0 || u.recoveredAt.After(h.refusedAt) || u.share.Active(now) && !h.marked || u.learned.Measured() && (!h.marked || h.mark.Stale(&u.learned)):
+	case hint > 0 || u.recoveredAt.After(h.refusedAt) || u.share.Active(now) && !h.marked:
 		h.doubt++
 	default:
 		h.doubt += aloneDoubt

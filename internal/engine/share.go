@@ -66,9 +66,10 @@ func (u *upstream) publish(now, started time.Time) {
 	switch u.cuts++; {
 	case !u.share.Active(now) || u.cuts >= soloCuts && u.learned.Measured():
 		u.share, n.Plan = pacing.Share{}, u.learned.Plan(start)
-	case u.share.Covers(started):
+	case !started.Before(u.share.Plan().Start):
 		n.Plan = u.share.Revise(now, start)
 		n.Plan.QPS = max(n.Plan.QPS, s.AdaptiveMinQPS)
+		u.share.Refund(now)
 		u.share.Follow(now, now, n.Plan)
 	case n.Open && start.After(u.share.Plan().Start.Add(time.Second)):
 		n.Plan = u.share.Plan() // already cut for this, but the hint is new

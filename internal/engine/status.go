@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
@@ -60,7 +61,7 @@ func (g *gate[K]) survey(s *survey) {
 	var firstAt time.Time
 	var firstOn *upstream
 	home := g.ctl.governor()
-	homeAt := home.readyAt(s.now)
+	homeAt := home.expectAt(s.now)
 	for _, n := range g.keys {
 		if n.line == nil && (n.run != nil || !g.host.sendsAway()) {
 			continue
@@ -71,7 +72,7 @@ func (g *gate[K]) survey(s *survey) {
 			s.BackingOff++
 		}
 		on, at := home, homeAt
-		if own := latest(n.due, n.on.readyAt(s.now)); n.on != nil && own.After(at) {
+		if own := latest(n.due, n.on.expectAt(s.now)); n.on != nil && own.After(at) {
 			on, at = n.on, own
 		}
 		if n.urgent {
@@ -135,7 +136,7 @@ func (u *upstream) status(now time.Time) UpstreamStatus {
 		Name: u.name, State: u.state, Since: u.since, QPS: u.qps(now),
 		Waiting: u.waiting, Refusals: u.refusals, Trips: u.trips,
 	}
-	if at := latest(u.breaker.ReadyAt(), u.turnAt(now)); at.After(now) {
+	if at := u.expectAt(now); at.After(now) {
 		s.Until = at
 	}
 	return s
@@ -165,7 +166,7 @@ func (e *Engine) announce(s UpstreamStatus) {
 		if s.State == Open {
 			fields = append(fields, "until", s.Until)
 		} else if s.QPS > 0 {
-			fields = append(fields, "qps", s.QPS)
+			fields = append(fields, "qps", rounded(s.QPS))
 		}
 		e.Log.Info(announcements[s.State], fields...)
 		if e.onChange != nil {
@@ -190,4 +191,10 @@ func (e *Engine) Sample(into *metrics.Sample) {
 			into.Upstream(u.Name, u.State == Open, u.QPS, u.Refusals, u.Trips)
 		}
 	}
+}
+
+// rounded keeps three digits, which is all that a reader of a log wants.
+func rounded(f float64) float64 {
+	f, _ = strconv.ParseFloat(strconv.FormatFloat(f, 'g', 3, 64), 64)
+	return f
 }

@@ -33,8 +33,8 @@ type upstream struct {
 	since   time.Time // when it was announced
 
 	servedAt    time.Time // start of the latest visit that was served
+	dueAt       time.Time // when that was to end
 	cooledAt    time.Time // when its latest cooldown began
-	excusedAt   time.Time // latest refusal that it answered for
 	trippedAt   time.Time // when the breaker last opened
 	recoveredAt time.Time // when it last closed
 	strikes     int       // refusals since it last served, or since it opened
@@ -48,13 +48,17 @@ func (u *upstream) configure(now time.Time) {
 	s := u.e.Settings()
 	limit := s.Upstreams[strings.ToLower(u.name)]
 	u.ceiling.Set(now, limit.QPS, limit.Burst)
-	if s.BreakerDisabled {
+	if s.BreakerDisabled && !u.closed(now) {
 		u.breaker = breaker.New(s.Breaker)
+		u.learned.Reset() // it would wait for ever to hear of the reopening
 	}
 	u.breaker.Update(s.Breaker)
 	if s.AdaptiveDisabled {
 		u.learned.Reset()
 		u.quota, u.share = pacing.Quota{}, pacing.Share{}
+	}
+	if s.AdaptiveMinQPS > max(u.learned.Min, u.learned.QPS(now)) {
+		u.learned.Forgive(now) // its turn was set at a rate that is now too low
 	}
 	u.learned.Min = s.AdaptiveMinQPS
 	u.review(now)
@@ -84,6 +88,16 @@ func (u *upstream) readyAt(now time.Time) time.Time {
 	return at
 }
 
+// expectAt is readyAt for those who will not be told when it changes. A probe
+// that is out will report long before it expires.
+func (u *upstream) expectAt(now time.Time) time.Time {
+	at := u.readyAt(now)
+	if u != nil && u.breaker.State(now) == breaker.HalfOpen {
+		at = latest(u.turnAt(now), sooner(at, now.Add(patience)))
+	}
+	return at
+}
+
 // take uses one turn of the rates.
 func (u *upstream) take(now time.Time) {
 	u.ceiling.Take(now)
@@ -103,16 +117,16 @@ func (u *upstream) refund(now time.Time) {
 func (u *upstream) served(now, started time.Time, calls int) {
 	wasClosed := u.closed(now)
 	u.breaker.Served(started)
+	u.learned.Finished(calls)
 	if !wasClosed && u.closed(now) {
 		if now.Sub(u.trippedAt) > briefSpell {
 			u.recoveredAt = now
 		}
-		u.learned.Reopened(now, started)
+		u.learned.Reopened(now, u.dueAt, started)
 	}
 	if u.closed(now) {
 		u.strikes, u.choosing = 0, false
 	}
-	u.learned.Finished(calls)
 	u.servedAt = latest(u.servedAt, started)
 	u.review(now)
 }
@@ -120,7 +134,7 @@ func (u *upstream) served(now, started time.Time, calls int) {
 // refused records a refusal that the upstream answers for. If that leaves the
 // breaker closed, the fault may yet be the key's, and nothing is learned until
 // the caller passes the mark to teach.
-func (u *upstream) refused(now, started time.Time, hint time.Duration) (mark pacing.Mark, isolated bool) {
+func (u *upstream) refused(now, started time.Time, hint time.Duration, again bool) (mark pacing.Mark, isolated bool) {
 	s := u.e.Settings()
 	wasClosed := u.closed(now)
 	if s.BreakerDisabled || !u.breaker.Refused(started, hint) {
@@ -131,8 +145,8 @@ func (u *upstream) refused(now, started time.Time, hint time.Duration) (mark pac
 			u.publish(now, started)
 		}
 		u.strikes++
-		u.choosing = u.strikes > 1 || u.learned.Excused()
-		return u.learned.Refused(now), true
+		u.choosing = u.strikes > 1 || u.learned.Wary()
+		return u.learned.Refused(now, again), true
 	}
 	if wasClosed {
 		u.trips++
@@ -144,7 +158,7 @@ func (u *upstream) refused(now, started time.Time, hint time.Duration) (mark pac
 		patience := u.learned.Blocked(now, min(hint, s.Breaker.MaxHint))
 		u.breaker.Trip(now.Add(min(patience, s.Breaker.MaxCooldown)))
 	}
-	u.learned.Hold(u.breaker.ReadyAt())
+	u.dueAt = u.breaker.ReadyAt()
 	u.publish(now, started)
 	u.review(now)
 	return mark, false
@@ -185,4 +199,11 @@ func (u *upstream) review(now time.Time) {
 		}
 	}
 	u.e.announce(u.status(now))
+}
+
+// wantsLast reports whether a witness should come from the end of its line. That
+// is after 2, 4, 8... failures in a row, so that order is mostly kept, or after
+// any if keys have lately been at fault.
+func (u *upstream) wantsLast() bool {
+	return u.strikes&(u.strikes-1) == 0 && (u.strikes > 1 || u.learned.Wary())
 }

@@ -1,0 +1,228 @@
+package throttle
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr/funcr"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/spf13/pflag"
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func flags(o *Options) *flag.FlagSet {
+	fs := flag.NewFlagSet("test", flag.ContinueOnError)
+	fs.SetOutput(io.Discard)
+	o.BindFlags(fs)
+	return fs
+}
+
+func same(t *testing.T, got, want Options) {
+	t.Helper()
+	if got.flagged, got.unknown = 0, nil; !reflect.DeepEqual(got, want) {
+		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func mentions(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Errorf("the error does not mention %q: %v", part, err)
+		}
+	}
+}
+
+func TestEveryFieldIsAFlagAndAVariable(t *testing.T) {
+	var byFlag, byVariable Options
+	var args []string
+	for _, s := range settings {
+		args = append(args, "--"+s.flag()+"="+s.example)
+		t.Setenv(s.variable(), s.example)
+	}
+	if err := errors.Join(flags(&byFlag).Parse(args), byVariable.LoadEnv(), byFlag.validate()); err != nil {
+		t.Fatal(err)
+	}
+	same(t, byFlag, byVariable)
+	for i, v := 0, reflect.ValueOf(byFlag); v.Type().Field(i).Name != "Logger"; i++ {
+		if v.Field(i).IsZero() {
+			t.Errorf("no setting sets %s", v.Type().Field(i).Name)
+		}
+	}
+}
+
+func TestValuesAsPeopleTypeThem(t *testing.T) {
+	for _, c := range []struct {
+		variable string
+		values   []string
+		want     Options
+	}{
+		{"THROTTLE_PAUSE", []string{"1500ms", " 1.5s ", `"1500MS"`, "'1.5S'\r\n", "1500 ms", "“1s 500ms”", "\ufeff1.5s"}, Options{Pause: 1500 * time.Millisecond}},
+		{"THROTTLE_PAUSE", []string{"", " \n", `""`, "0", "0s"}, Options{}},
+		{"THROTTLE_MAX_CONCURRENT", []string{"10", "010", `" 10 "`, "+10\n"}, Options{MaxConcurrent: 10}},
+		{"THROTTLE_QPS", []string{"0.5", ".5", "5e-1"}, Options{QPS: 0.5}},
+		{"THROTTLE_BREAKER_DISABLED", []string{"true", "TRUE", "Yes", "oN", "1", `"True"`}, Options{BreakerDisabled: true}},
+		{"THROTTLE_BREAKER_DISABLED", []string{"false", "No", "OFF", "0"}, Options{}},
+		{"THROTTLE_CONTROLLER", []string{
+			"pool:workers=5,pause=200ms;host:upstream=localhost:5000",
+			" pool: Workers = 5 , pause='200MS'\r\nhost:upstream=localhost:5000\r\n",
+			"pool:workers=5,host:upstream=localhost:5000,pool:pause=200ms,",
+		}, Options{Controllers: map[string]ControllerOptions{"pool": {Workers: 5, Pause: 200 * time.Millisecond}, "host": {Upstream: "localhost:5000"}}}},
+		{"THROTTLE_UPSTREAM", []string{"[::1]:5000:qps=2,burst=3"}, Options{Upstreams: map[string]UpstreamOptions{"[::1]:5000": {QPS: 2, Burst: 3}}}},
+		{"THROTTLE_BREAKER_PATTERNS", []string{"a{1,2};b\r\nc\r\n"}, Options{BreakerPatterns: []string{"a{1,2};b", "c"}}},
+	} {
+		for _, value := range c.values {
+			t.Run(fmt.Sprintf("%s=%q", c.variable, value), func(t *testing.T) {
+				t.Setenv(c.variable, value)
+				var o Options
+				if err := o.LoadEnv(); err != nil {
+					t.Fatal(err)
+				}
+				same(t, o, c.want)
+			})
+		}
+	}
+}
+
+func TestABadValueNamesTheSettingTheValueAndAnExample(t *testing.T) {
+	for name, values := range map[string][]string{
+		"pause":            {"500", "-1s", "1,5s", "soon", "9999999h", "1d"},
+		"max-concurrent":   {"-1", "1.5", "1,000", "99999999999999999999", "0x10"},
+		"qps":              {"1,5", "NaN", "Inf", "-0.1", "5/s", "1e999"},
+		"breaker-disabled": {"maybe"},
+		"controller":       {"pool", "workers=5", "pool:worker=5", "pool:pause=5", "pool:workers=-1", ":workers=1"},
+		"upstream":         {"quay.io:5", "quay.io:qps=1,5", "quay.io:qps=NaN"},
+		"breaker-patterns": {"(", "x*"},
+	} {
+		s := settings[slices.IndexFunc(settings, func(s setting) bool { return s.name == name })]
+		for _, value := range values {
+			t.Run(name+"="+value, func(t *testing.T) {
+				var o Options
+				mentions(t, flags(&o).Set(s.flag(), value), s.flag(), value, s.example)
+				t.Setenv(s.variable(), value)
+				mentions(t, o.LoadEnv(), s.variable(), value, s.example)
+				same(t, o, Options{})
+			})
+		}
+	}
+}
+
+func TestAllFaultsComeAtOnce(t *testing.T) {
+	t.Setenv("THROTTLE_PAUSE", "500")
+	t.Setenv("THROTTLE_QPS", "1,5")
+	t.Setenv("THROTTLE_WORKERS", "3")
+	var o Options
+	mentions(t, o.LoadEnv(), "THROTTLE_PAUSE", "THROTTLE_QPS")
+	same(t, o, Options{})
+
+	_, err := New(Options{
+		Pause: -time.Second, QPS: math.NaN(), BreakerMinCooldown: time.Minute, BreakerMaxCooldown: time.Second,
+		Controllers: map[string]ControllerOptions{"pool": {Workers: -2}},
+	})
+	mentions(t, err, "throttle-pause", "-1s", "throttle-qps", "NaN", "throttle-breaker-min-cooldown", "1m", `workers of "pool"`)
+}
+
+func TestAHugeValueIsRefusedBriefly(t *testing.T) {
+	_, err := Options{}.WithData(map[string]string{"THROTTLE_BREAKER_PATTERNS": strings.Repeat("a", 10<<20)})
+	if mentions(t, err, "longer than 65536 bytes"); err != nil && len(err.Error()) > 500 {
+		t.Errorf("the error has %d bytes", len(err.Error()))
+	}
+}
+
+func TestAURLInASettingIsRefusedWithoutItsCredentials(t *testing.T) {
+	_, err := Options{}.WithData(map[string]string{"THROTTLE_UPSTREAM": "https://robot:s3cret@quay.io:qps=5"})
+	if mentions(t, err, "not a URL"); strings.Contains(fmt.Sprint(err), "s3cret") {
+		t.Error(err)
+	}
+}
+
+func TestAFlagBeatsItsVariableWhicheverIsReadFirst(t *testing.T) {
+	t.Setenv("THROTTLE_PAUSE", "5s")
+	t.Setenv("THROTTLE_QPS", "7")
+	t.Setenv("THROTTLE_BURST", "2")
+	t.Setenv("THROTTLE_CONTROLLER", "other:workers=9")
+	args := []string{
+		"--throttle-pause=0", "--throttle-burst=", "--throttle-breaker-disabled",
+		"--throttle-controller", "pool:workers=5", "--throttle-controller=pool:pause=1s",
+	}
+	want := Options{QPS: 7, Burst: 2, BreakerDisabled: true, Controllers: map[string]ControllerOptions{"pool": {Workers: 5, Pause: time.Second}}}
+	for name, parse := range map[string]func(*Options) error{
+		"flag": func(o *Options) error { return flags(o).Parse(args) },
+		"pflag": func(o *Options) error {
+			fs := pflag.NewFlagSet("test", pflag.ContinueOnError)
+			fs.AddGoFlagSet(flags(o))
+			return fs.Parse(args)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var first, last Options
+			if err := errors.Join(parse(&first), first.LoadEnv(), last.LoadEnv(), parse(&last)); err != nil {
+				t.Fatal(err)
+			}
+			same(t, first, want)
+			same(t, last, want)
+		})
+	}
+}
+
+func TestHelpShowsTheVariableAndTheDefault(t *testing.T) {
+	var help strings.Builder
+	fs := flags(&Options{QPS: 4})
+	fs.SetOutput(&help)
+	fs.PrintDefaults()
+	mentions(t, errors.New(help.String()), "-throttle-cache-tag-ttl duration", "THROTTLE_CACHE_TAG_TTL", "15m", "(default 4)")
+}
+
+func TestAnUnknownVariableIsAWarning(t *testing.T) {
+	t.Setenv("THROTTLE_MAX_CONCURENT", "s3cret")
+	t.Setenv("THROTTLE_SERVICE_HOST", "10.0.0.1")
+	var lines []string
+	o := Options{Registerer: prometheus.NewRegistry(), Logger: funcr.New(func(_, l string) { lines = append(lines, l) }, funcr.Options{})}
+	if err := o.LoadEnv(); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := New(o); err != nil {
+		t.Fatal(err)
+	}
+	if len(lines) != 2 || !strings.HasSuffix(lines[0], `"variable"="THROTTLE_MAX_CONCURENT" "nearest"="THROTTLE_MAX_CONCURRENT"`) {
+		t.Errorf("lines: %q", lines)
+	}
+}
+
+func TestDataBeatsFlagsAndLeavesTheOriginalAlone(t *testing.T) {
+	var base Options
+	if err := flags(&base).Parse([]string{"--throttle-max-concurrent=5", "--throttle-qps=3"}); err != nil {
+		t.Fatal(err)
+	}
+	o, err := base.WithData(map[string]string{"THROTTLE_MAX_CONCURRENT": "2\n"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	same(t, o, Options{MaxConcurrent: 2, QPS: 3})
+	same(t, base, Options{MaxConcurrent: 5, QPS: 3})
+}
+
+func FuzzSettings(f *testing.F) {
+	for i, s := range settings {
+		f.Add(uint8(i), s.example)
+	}
+	f.Fuzz(func(t *testing.T, i uint8, value string) {
+		s := settings[int(i)%len(settings)]
+		o, err := Options{}.WithData(map[string]string{s.variable(): value})
+		if err != nil {
+			mentions(t, err, s.variable(), s.example)
+		} else if err := o.validate(); err != nil {
+			t.Errorf("%q was read, and is not valid: %v", value, err)
+		}
+	})
+}
