@@ -49,12 +49,15 @@ func (s *Slots[Owner]) Grant(start func(Owner) bool) bool {
 
 // TryTake takes a slot if one is free and nobody is in line.
 func (s *Slots[Owner]) TryTake() bool {
-	if s.Full() || len(s.line) > 0 {
+	if s.Full() || s.Contended() {
 		return false
 	}
 	s.used++
 	return true
 }
+
+// Contended reports whether anybody is in line.
+func (s *Slots[Owner]) Contended() bool { return len(s.line) > 0 }
 
 // Release frees a slot.
 func (s *Slots[Owner]) Release() { s.used-- }

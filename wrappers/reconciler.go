@@ -44,7 +44,7 @@ func (r *reconciler[R]) Reconcile(ctx context.Context, req R) (reconcile.Result,
 			r.door.Abandon(pass)
 		}
 	}()
-	result, err := r.next.Reconcile(pass.Context, req)
+	result, err := r.next.Reconcile(pass.Context(ctx), req)
 	retry = r.door.Leave(pass, req, err, err != nil && errors.Is(err, errTerminal))
 	returned = true
 	if retry > 0 {

@@ -219,7 +219,8 @@ func (a *Admission) judge(now time.Time, sig breaker.Signal) bool {
 	a.acquit(now)
 	// With no guard to count its calls, the item is one call to its governor.
 	if home := a.ctl.governor(); home == nil {
-		a.ctl.streak.add(a.started)
+		a.ctl.streak.see(a.started)
+		a.ctl.streak.items++
 	} else if v := a.visiting(home); v != nil && v.prepaid {
 		v.calls, v.prepaid = 1, false
 		home.learned.Served(v.started)

@@ -22,6 +22,9 @@ type controller struct {
 	home  *upstream
 	bound bool
 
+	unpaced bool // whether the options give it no pause, rate or ceiling
+	walks   uint // items that have walked in
+
 	running int
 	streak  streak
 }
@@ -33,13 +36,13 @@ type streak struct {
 	items       int
 }
 
-func (s *streak) add(started time.Time) {
+// see notes that an item started, and begins a new streak after a lull.
+func (s *streak) see(started time.Time) {
 	const lull = 5 * time.Second
 	if started.Sub(s.last) > lull {
 		s.since, s.items = started, 0
 	}
-	s.last = started
-	s.items++
+	s.last = latest(s.last, started)
 }
 
 func (e *Engine) controller(name string, now time.Time) *controller {
@@ -63,6 +66,7 @@ func (c *controller) configure(now time.Time) {
 		home.users++
 		c.home, c.bound = home, home.adopted
 	}
+	c.unpaced = s.Pause == 0 && c.e.rate.QPS() == 0 && c.home.ceiling.QPS() == 0
 }
 
 // governor returns the upstream that every item has to pass, if there is one.
@@ -75,7 +79,7 @@ func (c *controller) governor() *upstream {
 
 // bind puts the controller under its home upstream.
 func (c *controller) bind(now time.Time) *upstream {
-	if c.governor() == nil && c.streak.items > 0 {
+	if c.governor() == nil && !c.streak.since.IsZero() && now.Sub(c.streak.last) < time.Minute {
 		c.home.learned.Credit(now, c.streak.since, c.streak.items)
 	}
 	c.bound, c.streak = true, streak{}

@@ -16,12 +16,17 @@ type Door[K comparable] struct {
 
 // Pass is an item that a [Door] has let in.
 type Pass[K comparable] struct {
-	// Context is the one to give to the reconciler.
-	Context context.Context
-
 	a     *Admission // nil inside an item that is already admitted
 	queue *Queue[K]  // that admitted the item, if one did
 	past  *entry[K]
+}
+
+// Context returns the context to give to the reconciler, in place of ctx.
+func (p Pass[K]) Context(ctx context.Context) context.Context {
+	if p.a == nil {
+		return ctx
+	}
+	return p.a
 }
 
 // Requeue is the delay that stands for "held" when a queue has the retry in hand.
@@ -49,34 +54,30 @@ func (d *Door[K]) started(n *entry[K]) {
 }
 
 // Enter admits a key, or returns the delay after which to try again. After an
-// admission the caller must call Leave.
+// admission the caller must call Leave, or Abandon.
 func (d *Door[K]) Enter(ctx context.Context, key K) (p Pass[K], retry time.Duration) {
 	outer, _ := d.e.scope(ctx)
 	urgent := d.hooks.Urgent != nil && d.hooks.Urgent(key)
-	now := d.e.lock()
+	d.e.mu.Lock()
+	if outer == nil && len(d.keys) == 0 && d.ctl.walkIn() {
+		a := &Admission{Context: ctx, e: d.e, ctl: d.ctl, started: d.e.seen}
+		d.e.mu.Unlock()
+		return Pass[K]{a: a}, 0
+	}
 	defer d.e.unlock()
 	if outer != nil && outer.ctl != nil && !outer.ended {
-		return Pass[K]{Context: ctx}, 0
+		return p, 0
 	}
 	for _, c := range d.ctl.queues {
 		if q, ok := c.(*Queue[K]); ok {
 			if a := q.claim(ctx, key); a != nil {
-				return Pass[K]{Context: a, a: a, queue: q}, 0
+				return Pass[K]{a: a, queue: q}, 0
 			}
 		}
 	}
-	if d.clear(key, now) && d.e.slots.TryTake() {
-		a := d.admit(nil, now)
-		a.Context = ctx
-		return Pass[K]{Context: a, a: a}, 0
-	}
+	now := d.e.now()
+	d.e.dropOldStrays(now)
 	return d.wait(ctx, key, urgent, now)
-}
-
-// clear reports whether nothing but a slot stands between a key and its start.
-func (d *Door[K]) clear(key K, now time.Time) bool {
-	return d.ctl.governor() == nil && (len(d.keys) == 0 || d.keys[key] == nil) &&
-		!d.ctl.pause.ReadyAt(d.idle()).After(now) && !d.e.rate.ReadyAt(now).After(now)
 }
 
 // wait stands in line. It is called with the lock held, and returns with it.
@@ -114,7 +115,7 @@ func (d *Door[K]) wait(ctx context.Context, key K, urgent bool, now time.Time) (
 	}
 	a := n.run.a
 	a.Context, n.run = ctx, nil
-	return Pass[K]{Context: a, a: a, past: n}, 0
+	return Pass[K]{a: a, past: n}, 0
 }
 
 func await(ctx context.Context, ready <-chan struct{}) {
@@ -160,6 +161,9 @@ func (d *Door[K]) comeBack(n *entry[K], now time.Time) time.Duration {
 // whatever happens. A delay means that err, if any, was only a refusal, and
 // that the key has to be requeued after that delay.
 func (d *Door[K]) Leave(p Pass[K], key K, err error, final bool) (retry time.Duration) {
+	if err == nil && p.a != nil && p.queue == nil && d.ctl.walkOut(p.a) {
+		return 0
+	}
 	if p.queue != nil && p.queue.Report(key, err, final) {
 		return Requeue
 	}

@@ -31,6 +31,7 @@ type Engine struct {
 	fullAt      time.Time // when a slot was last freed at the cap
 	checked     bool      // whether the overrides were compared with the controllers
 
+	seen  time.Time // when the clock was last read
 	timer *time.Timer
 	wake  time.Time // when the timer fires, or zero
 
@@ -93,7 +94,12 @@ func (e *Engine) Configure(s *Settings) {
 // for the accounts.
 func (e *Engine) lock() time.Time {
 	e.mu.Lock()
-	return time.Now()
+	return e.now()
+}
+
+func (e *Engine) now() time.Time {
+	e.seen = time.Now()
+	return e.seen
 }
 
 // unlock also runs the outbox, in order, unless another goroutine is doing so.

@@ -249,8 +249,7 @@ func (g *gate[K]) observe(n *entry[K], now time.Time) {
 	g.e.Metrics.Waited(g.ctl.name, why, now.Sub(n.since))
 }
 
-// admit takes everything that an item needs but the slot. n may be nil for a
-// key with no history.
+// admit takes everything that an item needs but the slot.
 func (g *gate[K]) admit(n *entry[K], now time.Time) *Admission {
 	e, c := g.e, g.ctl
 	if !e.checked {
@@ -259,18 +258,15 @@ func (g *gate[K]) admit(n *entry[K], now time.Time) *Admission {
 	c.running++
 	c.pause.Take(now)
 	e.rate.Take(now)
-	a := &Admission{Context: context.Background(), e: e, ctl: c, started: now}
-	if n != nil {
-		a.past = n.past
-	}
-	if n != nil && n.urgent {
+	a := &Admission{Context: context.Background(), e: e, ctl: c, started: now, past: n.past}
+	if n.urgent {
 		return a
 	}
 	home := c.governor()
 	if home != nil {
 		a.enter(home, now)
 	}
-	if n != nil && n.on != nil && n.on != home {
+	if n.on != nil && n.on != home {
 		a.enter(n.on, now)
 	}
 	return a

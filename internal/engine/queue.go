@@ -133,7 +133,7 @@ func (q *Queue[K]) Get() (key K, priority int, ok bool) {
 	if len(q.granted) == 0 {
 		q.vacant--
 		if q.running == 0 { // or else the worker that is will come back for the rest
-			q.retire(time.Now())
+			q.retire(q.e.now())
 		}
 		return key, 0, false
 	}

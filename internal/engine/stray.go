@@ -68,3 +68,10 @@ func (a *Admission) inherit(s stray, now time.Time) {
 		a.remember(s.mark, s.isolated)
 	}
 }
+
+// dropOldStrays forgets the strays that no guard is likely to claim any more.
+func (e *Engine) dropOldStrays(now time.Time) {
+	if n := len(e.strays); n > 0 && now.Sub(e.strays[n-1].at) > 10*time.Minute {
+		e.strays = nil
+	}
+}

@@ -33,10 +33,10 @@ type upstream struct {
 	since   time.Time // when it was announced
 
 	servedAt    time.Time // start of the latest visit that was served
-	dueAt       time.Time // when that was to end
-	cooledAt    time.Time // when its latest cooldown began
 	trippedAt   time.Time // when the breaker last opened
-	recoveredAt time.Time // when it last closed
+	cooledAt    time.Time // when its latest cooldown began
+	dueAt       time.Time // when that was to end
+	recoveredAt time.Time // when it last closed after more than a brief spell
 	strikes     int       // refusals since it last served, or since it opened
 	choosing    bool      // whether the next key is to be a witness
 	unclaimed   bool      // whether the latest stray refusal found no key
