@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"time"
 )
 
@@ -119,4 +120,8 @@ func draw(seed uint64) scenario {
 	s.name += fmt.Sprintf(", %d requests", s.requests)
 	s.maxRefused = int(total/10) + 8*s.poisoned
 	return s
+}
+
+func named(name string) scenario {
+	return scenarios[slices.IndexFunc(scenarios, func(s scenario) bool { return s.name == name })]
 }

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"slices"
 	"testing"
 )
 
@@ -59,7 +58,7 @@ func TestTargets(t *testing.T) {
 
 // A model that let anyone finish on time would make every target meaningless.
 func TestTheUnwrappedControllerCollapses(t *testing.T) {
-	bucket := scenarios[slices.IndexFunc(scenarios, func(s scenario) bool { return s.name == "bucket" })]
+	bucket := named("bucket")
 	bucket.objects = 150
 	if m := measure(bucket, peers[1], 1); m.ratio < 2 || m.refused < 1000 {
 		t.Errorf("%.2f of the floor and %d refusals", m.ratio, m.refused)

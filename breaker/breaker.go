@@ -8,12 +8,17 @@ import (
 	"time"
 
 	"github.com/sony/gobreaker/v2"
-
-	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
 )
 
-// probeLifetime is how long a probe that does not report keeps the next away.
-const probeLifetime = 30 * time.Second
+const (
+	defaultThreshold   = 3
+	defaultMinCooldown = 500 * time.Millisecond
+	defaultMaxCooldown = time.Hour
+	defaultMaxHint     = time.Hour
+
+	// probeLifetime is how long a probe that does not report keeps the next away.
+	probeLifetime = 30 * time.Second
+)
 
 // Options tunes a [Breaker]. Zero means the default.
 type Options struct {
@@ -81,10 +86,10 @@ func New(o Options) *Breaker {
 func (b *Breaker) Update(o Options) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	o.Threshold = cmp.Or(max(o.Threshold, 0), defaults.BreakerThreshold)
-	o.MaxCooldown = cmp.Or(max(o.MaxCooldown, 0), max(o.MinCooldown, defaults.BreakerMaxCooldown))
-	o.MinCooldown = min(cmp.Or(max(o.MinCooldown, 0), defaults.BreakerMinCooldown), o.MaxCooldown)
-	o.MaxHint = cmp.Or(max(o.MaxHint, 0), defaults.BreakerMaxHint)
+	o.Threshold = cmp.Or(max(o.Threshold, 0), defaultThreshold)
+	o.MaxCooldown = cmp.Or(max(o.MaxCooldown, 0), max(o.MinCooldown, defaultMaxCooldown))
+	o.MinCooldown = min(cmp.Or(max(o.MinCooldown, 0), defaultMinCooldown), o.MaxCooldown)
+	o.MaxHint = cmp.Or(max(o.MaxHint, 0), defaultMaxHint)
 	b.opts = o
 	if limit := time.Now().Add(b.longest()); b.notBefore.After(limit) {
 		b.notBefore = limit
@@ -148,7 +153,7 @@ func (b *Breaker) Served(started time.Time) {
 	b.record(nil)
 	if b.cooldowns > 0 {
 		b.cooldowns, b.probe = 0, time.Time{}
-		b.ramp, b.started = min(b.opts.MinCooldown, defaults.BreakerMinCooldown), time.Now()
+		b.ramp, b.started = min(b.opts.MinCooldown, defaultMinCooldown), time.Now()
 	}
 	if b.ramp /= 2; b.ramp < time.Millisecond {
 		b.ramp = 0

@@ -137,9 +137,6 @@ func (a *Adaptive) Refund(now time.Time) {
 	a.next = later(a.next.Add(-a.gap(now, 1)), now)
 }
 
-// Forgive drops the wait for the next call.
-func (a *Adaptive) Forgive(now time.Time) { a.next = now }
-
 // Served counts a call that the upstream answered.
 func (a *Adaptive) Served(started time.Time) {
 	a.total.calls++
@@ -325,10 +322,11 @@ func (a *Adaptive) Reset() {
 	*a = Adaptive{Min: a.Min, total: Mark{cuts: a.total.cuts + 1}}
 }
 
-// Plan returns what has been learned, for other replicas to follow from start.
-func (a *Adaptive) Plan(start time.Time) Plan {
+// Estimate returns the limit as estimated or guessed, in calls a second, and about
+// how long the rate takes to climb back to it. Both are zero if there is no limit.
+func (a *Adaptive) Estimate() (qps float64, climb time.Duration) {
 	if a.estimate == 0 {
-		return Plan{Start: start}
+		return 0, 0
 	}
-	return Plan{QPS: a.estimate, Start: start, Climb: duration(a.horizon * max(a.turn(), stepTime.Seconds()))}
+	return a.estimate, duration(a.horizon * max(a.turn(), stepTime.Seconds()))
 }

@@ -2,7 +2,6 @@
 //
 //   - [Pause] spaces out the items of one pool of workers.
 //   - [Rate] is a limit that you know.
-//   - [Quota] is a limit that the upstream announces.
 //   - [Adaptive] is a limit that nobody told you, learned from refusals.
 //   - [Slots] caps running work, and makes its owners take turns.
 //

@@ -42,7 +42,7 @@ func (o *Options) resolve() *engine.Settings {
 
 		BreakerDisabled: o.BreakerDisabled,
 		Breaker: breaker.Options{
-			Threshold:   o.BreakerThreshold,
+			Threshold:   cmp.Or(o.BreakerThreshold, defaults.BreakerThreshold),
 			MinCooldown: cmp.Or(o.BreakerMinCooldown, min(defaults.BreakerMinCooldown, longest)),
 			MaxCooldown: longest,
 			MaxHint:     cmp.Or(o.BreakerMaxHint, defaults.BreakerMaxHint),

@@ -49,7 +49,7 @@ var settings = []setting{
 	{
 		name: "controller", field: controllerOverrides.of(func(o *Options) *map[string]ControllerOptions { return &o.Controllers }),
 		fallback: "none", example: "nodepool:workers=5,pause=200ms,upstream=aws",
-		usage: "Overrides of workers, pause and upstream, by controller name",
+		usage: "Overrides of workers (not live), pause and upstream, by controller name",
 	},
 	{
 		name: "upstream", field: upstreamCeilings.of(func(o *Options) *map[string]UpstreamOptions { return &o.Upstreams }),

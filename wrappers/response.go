@@ -14,7 +14,7 @@ import (
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
-	"github.com/reconcilethrottle/reconcile-throttle/pacing"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/told"
 )
 
 // read returns what a response says about its upstream's limit.
@@ -79,7 +79,7 @@ func (r *replayed) Read(p []byte) (int, error) {
 
 // readAllowance reads the quota headers in their three spellings. timed says that
 // the reset was given, and not worked out from the window.
-func readAllowance(h http.Header) (a pacing.Allowance, announced, timed bool) {
+func readAllowance(h http.Header) (a told.Allowance, announced, timed bool) {
 	limit := cmp.Or(h.Get("Ratelimit-Limit"), h.Get("X-Ratelimit-Limit"))
 	remaining := cmp.Or(h.Get("Ratelimit-Remaining"), h.Get("X-Ratelimit-Remaining"))
 	reset := cmp.Or(h.Get("Ratelimit-Reset"), h.Get("X-Ratelimit-Reset"))

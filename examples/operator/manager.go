@@ -18,7 +18,7 @@ import (
 )
 
 // For leader election and the throttle's Lease:
-// +kubebuilder:rbac:namespace=fleet-system,groups=coordination.k8s.io,resources=leases,verbs=get;list;watch;create;update
+// +kubebuilder:rbac:namespace=fleet-system,groups=coordination.k8s.io,resources=leases,verbs=get;watch;create;update
 // +kubebuilder:rbac:namespace=fleet-system,groups="",resources=events,verbs=create;patch
 
 // newManager returns a manager that serves status beside its metrics.

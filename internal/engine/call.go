@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
-	"github.com/reconcilethrottle/reconcile-throttle/pacing"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/told"
 )
 
 // patience is the longest that a call waits for its turn. Its caller may be
@@ -40,7 +40,7 @@ type Answer struct {
 	Reached    bool
 	Throttled  bool
 	RetryAfter time.Duration
-	Allowance  *pacing.Allowance
+	Allowance  *told.Allowance
 }
 
 // Value implements [context.Context].

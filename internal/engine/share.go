@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reconcilethrottle/reconcile-throttle/pacing"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/told"
 )
 
 // soloCuts is how many times in a row a replica has to be the one that is
@@ -18,12 +18,12 @@ type News struct {
 	At       time.Time
 	// Open says that the breaker is open until Plan.Start.
 	Open bool
-	Plan pacing.Plan
+	Plan told.Plan
 }
 
 // sharing is an upstream's side of that exchange.
 type sharing struct {
-	share   pacing.Share
+	share   told.Share
 	news    News // this replica's own, unless another's has overtaken it
 	cuts    int  // this replica's refusals since it last heard from another
 	adopted bool // whether it has heard from one since the upstream was healthy
@@ -65,7 +65,8 @@ func (u *upstream) publish(now, started time.Time) {
 	}
 	switch u.cuts++; {
 	case !u.share.Active(now) || u.cuts >= soloCuts && u.learned.Measured():
-		u.share, n.Plan = pacing.Share{}, u.learned.Plan(start)
+		u.share, n.Plan.Start = told.Share{}, start
+		n.Plan.QPS, n.Plan.Climb = u.learned.Estimate()
 	case !started.Before(u.share.Plan().Start):
 		n.Plan = u.share.Revise(now, start)
 		n.Plan.QPS = max(n.Plan.QPS, s.AdaptiveMinQPS)

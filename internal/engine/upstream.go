@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/told"
 	"github.com/reconcilethrottle/reconcile-throttle/pacing"
 )
 
@@ -19,7 +20,7 @@ type upstream struct {
 
 	breaker *breaker.Breaker
 	ceiling pacing.Rate     // from the options
-	quota   pacing.Quota    // from the headers
+	quota   told.Quota      // from the headers
 	learned pacing.Adaptive // from the refusals
 	sharing                 // from other replicas
 
@@ -55,10 +56,10 @@ func (u *upstream) configure(now time.Time) {
 	u.breaker.Update(s.Breaker)
 	if s.AdaptiveDisabled {
 		u.learned.Reset()
-		u.quota, u.share = pacing.Quota{}, pacing.Share{}
+		u.quota, u.share = told.Quota{}, told.Share{}
 	}
 	if s.AdaptiveMinQPS > max(u.learned.Min, u.learned.QPS(now)) {
-		u.learned.Forgive(now) // its turn was set at a rate that is now too low
+		u.learned.Refund(now) // its turn was set at a rate that is now too low
 	}
 	u.learned.Min = s.AdaptiveMinQPS
 	u.review(now)

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
-	"github.com/reconcilethrottle/reconcile-throttle/pacing"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/told"
 )
 
 // The stored format. docs/replicas.md describes it.
@@ -55,7 +55,7 @@ func recordOf(n engine.News, by string) record {
 func (r record) news(upstream string, now time.Time) engine.News {
 	// Through now, so that the result is on this process's monotonic clock.
 	at := now.Add(min(r.At.Sub(now), 0))
-	plan := pacing.Plan{QPS: r.QPS, Start: at.Add(seconds(r.Hold)), Climb: seconds(r.Climb)}
+	plan := told.Plan{QPS: r.QPS, Start: at.Add(seconds(r.Hold)), Climb: seconds(r.Climb)}
 	return engine.News{Upstream: upstream, At: at, Open: r.Open, Plan: plan}
 }
 

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/watch"
 )
 
@@ -133,12 +134,21 @@ func (s *Sharer) read(ctx context.Context) error {
 func (s *Sharer) observe(event watch.Event) {
 	lease, ok := event.Object.(*coordinationv1.Lease)
 	switch {
-	case !ok || lease.Name != s.opts.Name:
+	case !ok || lease.Name != s.opts.Name || s.overtaken(lease):
 	case event.Type == watch.Deleted:
 		s.lose()
 	default:
 		s.apply(lease, true)
 	}
+}
+
+// overtaken reports whether a read or a write has already shown something newer.
+func (s *Sharer) overtaken(lease *coordinationv1.Lease) bool {
+	if s.current == nil {
+		return false
+	}
+	order, err := resourceversion.CompareResourceVersion(lease.ResourceVersion, s.current.ResourceVersion)
+	return err == nil && order < 0
 }
 
 func (s *Sharer) lose() {

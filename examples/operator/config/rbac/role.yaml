@@ -57,6 +57,5 @@ rules:
   verbs:
   - create
   - get
-  - list
   - update
   - watch

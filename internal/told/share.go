@@ -1,4 +1,4 @@
-package pacing
+package told
 
 import (
 	"math"
@@ -17,7 +17,10 @@ type Plan struct {
 }
 
 const (
+	// margin is how far under its rate a plan starts.
+	margin        = 0.025
 	shortestClimb = 4 * time.Second
+	longestClimb  = 36 // turns
 	// outgrown is the number of climbs after which a plan limits nothing.
 	outgrown = 5
 	// shelfLife is how long a plan is kept by a replica with nothing to send.
@@ -44,7 +47,7 @@ func (p Plan) walk(from, end time.Time, turns float64) (time.Time, float64) {
 		}
 		qps := p.at(t.Add(step / 2))
 		if given+qps*step.Seconds() >= turns {
-			return t.Add(duration((turns - given) / qps)), turns
+			return t.Add(gap(turns-given, qps)), turns
 		}
 		t, given = t.Add(step), given+qps*step.Seconds()
 	}
@@ -112,7 +115,7 @@ func (s *Share) Revise(now, start time.Time) Plan {
 	p := Plan{QPS: min(max(qps, old.QPS/4), old.QPS*4), Start: start, Climb: old.Climb * 2 / 3}
 	// A refusal about when it was expected confirms the rate, which is tested less often.
 	if x > 0.15 && x < 2.5 && p.QPS > 0.7*old.QPS {
-		p.Climb = min(old.Climb/5*6, duration(maxHorizon/p.QPS))
+		p.Climb = min(old.Climb/5*6, gap(longestClimb, p.QPS))
 	}
 	return p
 }
@@ -150,6 +153,6 @@ func (s *Share) Take(now time.Time) {
 // Refund undoes a Take for a call that was not made.
 func (s *Share) Refund(now time.Time) {
 	if s.Active(now) {
-		s.next = later(s.next.Add(-duration(1/s.QPS(now))), later(s.plan.Start, now))
+		s.next = later(s.next.Add(-gap(1, s.QPS(now))), later(s.plan.Start, now))
 	}
 }

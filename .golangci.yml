@@ -1,0 +1,14 @@
+version: "2"
+run:
+  build-tags: [e2e]
+linters:
+  default: standard # errcheck, govet, ineffassign, staticcheck, unused
+  enable: [copyloopvar, errorlint, misspell, nolintlint, unconvert]
+  settings:
+    errorlint:
+      errorf: false # some errors are flattened on purpose, as real code does
+formatters:
+  enable: [gofmt]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,40 @@
+GOLANGCI_LINT_VERSION := v2.12.2
+GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
+
+# The race detector needs a C compiler.
+RACE := $(shell test "$$(go env CGO_ENABLED)" = 1 && command -v "$$(go env CC)" >/dev/null && echo -race)
+
+.PHONY: demo test check lint compat bench chart e2e
+
+demo: ## 375 clusters against a rate-limited registry; flags go in ARGS
+	@go run ./examples/demo $(ARGS)
+
+test: ## every module; the simulations in bench/ measure memory, so they run without -race
+	go test $(RACE) ./... ./examples/...
+	go test ./bench/...
+
+check: ## the type check
+	go build work
+	go vet -tags e2e work
+
+lint: $(GOLANGCI_LINT)
+	for module in . examples bench; do (cd $$module && $(GOLANGCI_LINT) run) || exit; done
+
+compat: ## the library's tests on the older controller-runtimes; make test has the newest
+	GOWORK=off go test ./...
+	mkdir -p bin && cp go.mod bin/v0.24.mod && cp go.sum bin/v0.24.sum
+	GOWORK=off go get -modfile bin/v0.24.mod sigs.k8s.io/controller-runtime@v0.24.1
+	GOWORK=off go test -mod mod -modfile bin/v0.24.mod ./...
+
+bench: ## BENCH picks benchmarks by name
+	go test -run '^$$' -bench '$(or $(BENCH),.)' -timeout 1h ./bench/...
+
+chart: ## redraws the README's chart
+	go test ./bench -count 1 -run TestChart -chart $(CURDIR)/docs/bucket.svg
+
+e2e: ## the example operator on real servers; see docs/e2e.md
+	examples/e2e/run.sh
+
+$(GOLANGCI_LINT):
+	GOWORK=off GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	mv bin/golangci-lint $@

@@ -1,0 +1,85 @@
+package pacing_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/reconcilethrottle/reconcile-throttle/pacing"
+)
+
+// client makes calls as fast as an Adaptive lets it, with no breaker.
+type client struct {
+	pacing.Adaptive
+	now     time.Time
+	fastest time.Duration
+}
+
+// send makes n calls that succeed, and returns their rate and the refusals.
+func (c *client) send(upstream *rate.Limiter, n int) (qps float64, refused int) {
+	began := c.now
+	for served := 0; served < n; {
+		if c.now = c.now.Add(c.fastest); c.ReadyAt().After(c.now) {
+			c.now = c.ReadyAt()
+		}
+		c.Relax(c.now)
+		if c.Take(c.now); upstream.AllowN(c.now, 1) {
+			served++
+			c.Served(c.now)
+			c.Finished(1)
+			continue
+		}
+		refused++
+		c.Cut(c.now, c.Refused(c.now, false))
+		c.now = c.now.Add(time.Duration(refused) * c.fastest)
+	}
+	return float64(n) / c.now.Sub(began).Seconds(), refused
+}
+
+func TestAdaptiveFollowsALimitOfAnySizeBothWays(t *testing.T) {
+	for limit, n := range map[float64]int{100.0 / (6 * 3600): 1000, 1: 1000, 50: 5000, 5000: 300_000} {
+		t.Run(fmt.Sprint(limit), func(t *testing.T) {
+			c := client{now: epoch, fastest: time.Duration(float64(time.Second) / limit / 20)}
+			upstream := rate.NewLimiter(rate.Limit(limit), int(max(10, limit)))
+			for _, now := range []float64{limit, limit / 4, limit * 2} {
+				upstream.SetLimitAt(c.now, rate.Limit(now))
+				c.send(upstream, n)
+				if qps, refused := c.send(upstream, n); qps < 0.9*now || refused > n/20 {
+					t.Errorf("%.3g a second against a limit of %.3g, with %d refusals", qps, now, refused)
+				}
+			}
+		})
+	}
+}
+
+func TestIdleTimeTeachesNothing(t *testing.T) {
+	c, upstream := client{now: epoch, fastest: time.Millisecond}, rate.NewLimiter(10, 5)
+	c.send(upstream, 500)
+	for range 30 {
+		c.now = c.now.Add(20 * time.Second)
+		if qps, _ := c.send(upstream, 40); qps < 7 {
+			t.Fatalf("%.2f a second after a lull", qps)
+		}
+	}
+}
+
+func TestAdaptiveLetsGoOfALimitThatIsLifted(t *testing.T) {
+	c := client{now: epoch, fastest: 10 * time.Millisecond}
+	if c.send(rate.NewLimiter(2, 5), 200); c.QPS(c.now) == 0 {
+		t.Fatal("nothing was learned")
+	}
+	if c.send(rate.NewLimiter(rate.Inf, 0), 3000); c.QPS(c.now) != 0 {
+		t.Errorf("still at %.1f a second", c.QPS(c.now))
+	}
+}
+
+func TestRefusalsThatComeTogetherCutOnce(t *testing.T) {
+	c := client{now: epoch, fastest: time.Millisecond}
+	c.send(rate.NewLimiter(10, 5), 500)
+	first, second := c.Refused(c.now, false), c.Refused(c.now, false)
+	if !c.Cut(c.now, first) || c.Cut(c.now, second) {
+		t.Error("not exactly the first refusal cut the rate")
+	}
+}

@@ -1,0 +1,57 @@
+package lease
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+)
+
+// fixture is state as the first release wrote it. Never edit the file.
+func fixture(t testing.TB) string {
+	t.Helper()
+	text, err := os.ReadFile("testdata/v1.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return strings.TrimSpace(string(text))
+}
+
+var epoch = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC) // when virtual time begins
+
+func TestVersion1IsReadAndWrittenUnchanged(t *testing.T) {
+	records, err := decode(fixture(t))
+	want := record{At: epoch, By: "K4ZQ7RMW2X", Open: true, Hold: 90, QPS: 0.5, Climb: 72}
+	if err != nil || len(records) != 2 || !records["default"].equal(want) {
+		t.Fatalf("%+v, %v", records, err)
+	}
+	if text := encode(records, epoch); text != fixture(t) {
+		t.Errorf("written as %s", text)
+	}
+}
+
+func TestWhatIsWrittenCanAlwaysBeRead(t *testing.T) {
+	records := map[string]record{"expired": {At: epoch.Add(-time.Hour)}}
+	for i := range 1000 {
+		// The longest name, in the characters that JSON makes longest.
+		records[fmt.Sprintf("%04d%s", i, strings.Repeat("<", 255))] = record{At: epoch.Add(time.Duration(-i)), QPS: 1.0 / 3}
+	}
+	read, err := decode(encode(records, epoch))
+	if _, newest := read["0000"+strings.Repeat("<", 255)]; err != nil || len(read) != maxRecords || !newest {
+		t.Errorf("%d records, newest kept: %t, %v", len(read), newest, err)
+	}
+}
+
+func FuzzDecode(f *testing.F) {
+	f.Add(fixture(f))
+	f.Add(`{"version":1,"upstreams":{"":{"at":"9999-01-01T00:00:00Z","holdSeconds":1e308,"qps":1e-308}}}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		records, _ := decode(text)
+		for name, r := range records {
+			if n := r.news(name, epoch); n.At.After(epoch) || n.Plan.Start.Before(n.At) || n.Plan.Climb < 0 || n.Plan.QPS < 0 {
+				t.Errorf("%+v gives %+v", r, n)
+			}
+		}
+	})
+}
