@@ -6,6 +6,7 @@ linters:
   enable: [copyloopvar, errorlint, misspell, nolintlint, unconvert]
   settings:
     errorlint:
+      asserts: false # Classify walks the error tree itself
       errorf: false # some errors are flattened on purpose, as real code does
 formatters:
   enable: [gofmt]

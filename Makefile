@@ -4,7 +4,7 @@ GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 # The race detector needs a C compiler.
 RACE := $(shell test "$$(go env CGO_ENABLED)" = 1 && command -v "$$(go env CC)" >/dev/null && echo -race)
 
-.PHONY: demo test check lint compat bench chart e2e
+.PHONY: demo test check lint compat bench chart soak fuzz e2e
 
 demo: ## 375 clusters against a rate-limited registry; flags go in ARGS
 	@go run ./examples/demo $(ARGS)
@@ -31,6 +31,13 @@ bench: ## BENCH picks benchmarks by name
 
 chart: ## redraws the README's chart
 	go test ./bench -count 1 -run TestChart -chart $(CURDIR)/docs/bucket.svg
+
+soak: ## ten minutes of 50 controllers in real time
+	go test $(RACE) ./bench -count 1 -v -run TestSoak -soak 10m -timeout 30m
+
+fuzz: ## a minute for each fuzz target
+	for package in $$(go list ./...); do for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
+		go test $$package -run '^$$' -fuzz "^$$target$$" -fuzztime 1m || exit; done; done
 
 e2e: ## the example operator on real servers; see docs/e2e.md
 	examples/e2e/run.sh

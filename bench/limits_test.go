@@ -54,7 +54,7 @@ func (b *bucket) floor(n float64) float64 {
 	return t
 }
 
-func (b *bucket) told() (float64, int) { return b.rate, int(b.burst) }
+func (b *bucket) told() (float64, int) { return b.rate, max(int(b.burst)-1, 1) }
 
 // window admits a quota in each fixed period.
 type window struct {

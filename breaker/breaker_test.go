@@ -30,8 +30,10 @@ func TestOnlyRefusalsInARowOpenIt(t *testing.T) {
 		b := breaker.New(breaker.Options{})
 		for range 5 {
 			b.Served(time.Now())
-			if b.Refused(time.Now(), 0) || b.Refused(time.Now(), 0) {
-				t.Fatal("opened below the threshold")
+			for range 2 {
+				if b.Refused(time.Now(), 0) {
+					t.Fatal("opened below the threshold")
+				}
 			}
 			b.Unreached(time.Now())
 		}

@@ -38,9 +38,9 @@ func Queue[T comparable](t *throttle.Throttle, name string, q workqueue.TypedRat
 		return bareQueue[T]{TypedRateLimitingInterface: q}
 	}
 	e := engine.Of(t)
-	if twice, ok := q.(gated[T]); ok && twice.gateway().Engine() == e {
-		twice.gateway().Alias(name)
-		return twice
+	if gate := gateOf(q); gate != nil && gate.Engine() == e {
+		gate.Alias(name)
+		return q.(ReportingQueue[T])
 	}
 	w := &queue[T]{TypedRateLimitingInterface: q, gate: engine.NewQueue(e, name, hooks(opts)), name: name}
 	w.feed = newFeed(q, w.gate)
@@ -50,9 +50,15 @@ func Queue[T comparable](t *throttle.Throttle, name string, q workqueue.TypedRat
 	return w
 }
 
-type gated[T comparable] interface {
-	ReportingQueue[T]
-	gateway() *engine.Queue[T]
+// gateOf returns the gate of a queue that is wrapped already.
+func gateOf[T comparable](q workqueue.TypedRateLimitingInterface[T]) *engine.Queue[T] {
+	switch q := q.(type) {
+	case *queue[T]:
+		return q.gate
+	case *priorityQueue[T]:
+		return q.gate
+	}
+	return nil
 }
 
 // queue leaves adding, delays and backoff to the inner queue, and serves its
@@ -66,8 +72,6 @@ type queue[T comparable] struct {
 	reported atomic.Bool
 	warn     sync.Once
 }
-
-func (q *queue[T]) gateway() *engine.Queue[T] { return q.gate }
 
 func (q *queue[T]) get() (item T, priority int, shutdown bool) {
 	q.feed.start()
@@ -94,6 +98,12 @@ func (q *queue[T]) Forget(item T) {
 func (q *queue[T]) AddRateLimited(item T) {
 	if !q.gate.Absorb(item, nil) {
 		q.TypedRateLimitingInterface.AddRateLimited(item)
+	}
+}
+
+func (q *queue[T]) AddAfter(item T, after time.Duration) {
+	if after != engine.Requeue || !q.gate.Absorb(item, nil) {
+		q.TypedRateLimitingInterface.AddAfter(item, after)
 	}
 }
 
@@ -139,12 +149,6 @@ func (q *priorityQueue[T]) AddWithOpts(o priorityqueue.AddOpts, items ...T) {
 		if !q.gate.Absorb(item, o.Priority) {
 			q.inner.AddWithOpts(o, item)
 		}
-	}
-}
-
-func (q *queue[T]) AddAfter(item T, after time.Duration) {
-	if after != engine.Requeue || !q.gate.Absorb(item, nil) {
-		q.TypedRateLimitingInterface.AddAfter(item, after)
 	}
 }
 

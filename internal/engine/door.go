@@ -35,7 +35,7 @@ const Requeue = time.Second + time.Nanosecond
 // NewDoor returns a gate for the named controller's reconciler.
 func NewDoor[K comparable](e *Engine, name string, hooks Hooks[K]) *Door[K] {
 	d := &Door[K]{}
-	d.init(e, name, hooks, d)
+	d.init(e, name, hooks, host[K]{idle: d.idle, started: d.started, sendsAway: true})
 	return d
 }
 
@@ -43,8 +43,6 @@ func (d *Door[K]) idle() int {
 	d.callers = max(d.callers, d.ctl.running+max(d.waiting, 1))
 	return d.callers - d.ctl.running
 }
-
-func (d *Door[K]) sendsAway() bool { return true }
 
 func (d *Door[K]) started(n *entry[K]) {
 	if d.keys[n.key] == n {

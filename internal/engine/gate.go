@@ -36,12 +36,10 @@ type gate[K comparable] struct {
 }
 
 // host is what runs the keys that a gate starts.
-type host[K comparable] interface {
-	// idle returns the number of workers that could take a key.
-	idle() int
-	started(n *entry[K])
-	// sendsAway reports whether keys do their waiting outside the gate.
-	sendsAway() bool
+type host[K comparable] struct {
+	idle      func() int // returns the number of workers that could take a key
+	started   func(*entry[K])
+	sendsAway bool // whether keys do their waiting outside the gate
 }
 
 // run is the state of an entry that is running.

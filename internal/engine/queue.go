@@ -30,7 +30,7 @@ type Queue[K comparable] struct {
 func NewQueue[K comparable](e *Engine, name string, hooks Hooks[K]) *Queue[K] {
 	q := &Queue[K]{}
 	q.workers.L, q.feeder.L = &e.mu, &e.mu
-	q.init(e, name, hooks, q)
+	q.init(e, name, hooks, host[K]{idle: q.idle, started: q.started})
 	q.Alias(name)
 	return q
 }
@@ -58,8 +58,6 @@ func (q *Queue[K]) claim(ctx context.Context, key K) *Admission {
 func (q *Queue[K]) Engine() *Engine { return q.e }
 
 func (q *Queue[K]) idle() int { return q.vacant }
-
-func (q *Queue[K]) sendsAway() bool { return false }
 
 func (q *Queue[K]) started(n *entry[K]) {
 	q.vacant--

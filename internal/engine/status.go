@@ -63,7 +63,7 @@ func (g *gate[K]) survey(s *survey) {
 	home := g.ctl.governor()
 	homeAt := home.expectAt(s.now)
 	for _, n := range g.keys {
-		if n.line == nil && (n.run != nil || !g.host.sendsAway()) {
+		if n.line == nil && (n.run != nil || !g.host.sendsAway) {
 			continue
 		}
 		s.Waiting++
