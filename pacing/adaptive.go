@@ -53,6 +53,7 @@ type Adaptive struct {
 	climb    time.Time // when it began
 	dear     bool      // whether the last closure cost many turns
 	size     float64   // calls in an item, on average
+	burst    float64   // calls served before the first refusal
 
 	next    time.Time     // the next turn
 	skipped time.Duration // how far the latest refusal put it off
@@ -63,6 +64,7 @@ type Adaptive struct {
 
 	total        Mark
 	anchor, last Mark // the refusal that the estimate counts from, and the latest one
+	trail        trail
 	rounds       rounds
 }
 
@@ -128,6 +130,9 @@ func (a *Adaptive) Take(now time.Time) {
 		a.rounds = rounds{opened: a.mark(now)}
 	} else if unused > lull && !a.rounds.shut() {
 		a.total.idle += unused
+	}
+	if a.estimate > 0 {
+		a.trail.add(a.mark(now), a.steps)
 	}
 	a.next = later(a.next, now.Add(-catchUp)).Add(a.gap(now, 1))
 }
@@ -221,6 +226,7 @@ func (a *Adaptive) Cut(now time.Time, refusal Mark) bool {
 		}
 		// What came before was a burst, so the limit is only some part of its rate.
 		run := refusal.since(a.rounds.opened)
+		a.burst = run.calls
 		a.estimate, a.horizon = max(firstGuess, run.calls/max(run.seconds, 1)/6), minHorizon
 	} else {
 		a.measure(refusal)
@@ -229,7 +235,7 @@ func (a *Adaptive) Cut(now time.Time, refusal Mark) bool {
 		a.anchor = a.last
 	}
 	a.total.cuts++
-	a.steps, a.climb, a.skipped, a.doubts = 0, now, 0, 0
+	a.steps, a.climb, a.trail, a.skipped, a.doubts = 0, now, nil, 0, 0
 	return true
 }
 
@@ -245,6 +251,9 @@ func (a *Adaptive) measure(refusal Mark) {
 		return
 	}
 	s.calls += a.item() // the refused item used up most of its share
+	if proven := a.trail.refill(refusal, a.burst+a.item()); proven > 1.1*s.calls/s.seconds {
+		s.seconds = s.calls / proven
+	}
 	reached := a.QPS(refusal.at)
 
 	if expected := a.estimate * s.seconds; math.Abs(s.calls-expected) <= a.item()+expected/4 {
