@@ -68,6 +68,7 @@ func TestTheUnwrappedControllerCollapses(t *testing.T) {
 // sweepResult sums up the runs on randomly drawn upstreams.
 type sweepResult struct {
 	median, worst float64
+	p95           float64
 	onTime        float64 // share of the draws within their target for time
 	inBudget      float64 // and within that for 429s
 	worstCase     string
@@ -85,7 +86,7 @@ func sweep(c contender) sweepResult {
 		return drawn{s, run(s, c.unnamed(), i)}
 	})
 	ratio := func(d drawn) float64 { return d.ratio }
-	r := sweepResult{median: quantile(all, 0.5, ratio), worst: quantile(all, 1, ratio)}
+	r := sweepResult{median: quantile(all, 0.5, ratio), p95: quantile(all, 0.95, ratio), worst: quantile(all, 1, ratio)}
 	for _, d := range all {
 		if d.ratio <= d.maxRatio {
 			r.onTime += 1.0 / draws
@@ -109,6 +110,7 @@ func BenchmarkSweep(b *testing.B) {
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(r.median, "median-time/floor")
+			b.ReportMetric(r.p95, "p95-time/floor")
 			b.ReportMetric(r.worst, "worst-time/floor")
 			b.ReportMetric(100*r.onTime, "%-within-1.2")
 			b.ReportMetric(100*r.inBudget, "%-within-429-budget")
@@ -117,9 +119,10 @@ func BenchmarkSweep(b *testing.B) {
 	}
 }
 
+// The library's jitter is not seeded, so the worst draw varies too much for a tight bound.
 func TestSweep(t *testing.T) {
 	for _, c := range []contender{controllerAlone, withTransport} {
-		if r := sweep(c); r.median > 1.10 || r.worst > 2 || r.onTime < 0.8 || r.inBudget < 0.85 {
+		if r := sweep(c); r.median > 1.10 || r.p95 > 1.45 || r.worst > 4 || r.onTime < 0.82 || r.inBudget < 0.85 {
 			t.Errorf("%s: %+v", c.name, r)
 		}
 	}

@@ -56,7 +56,7 @@ type Adaptive struct {
 	burst    float64   // calls served before the first refusal
 
 	next    time.Time     // the next turn
-	skipped time.Duration // how far the latest refusal put it off
+	skipped time.Duration // how far a lone refusal put it off, which an excuse makes idle time
 	strikes int           // refusals since an item was served
 	excuses int           // how many of those were repeats of an excused one
 	doubts  float64       // recent refusals that have taught nothing; each item served wears it down
@@ -186,8 +186,11 @@ func (a *Adaptive) Refused(now time.Time, again bool) Mark {
 	if a.Measured() {
 		turns = 2
 	}
-	a.skipped = a.gap(now, turns*a.item())
-	a.next = later(a.next, now.Add(a.skipped))
+	skip := a.gap(now, turns*a.item())
+	a.next, a.skipped = later(a.next, now.Add(skip)), 0
+	if a.strikes == 1 { // after two in a row the wait was needed, whoever is excused later
+		a.skipped = skip
+	}
 	return a.last
 }
 

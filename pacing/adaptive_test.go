@@ -83,3 +83,39 @@ func TestRefusalsThatComeTogetherCutOnce(t *testing.T) {
 		t.Error("not exactly the first refusal cut the rate")
 	}
 }
+
+func TestOneRefusalShowsHowFarALimitHasRisen(t *testing.T) {
+	c, upstream := client{now: epoch, fastest: time.Millisecond}, rate.NewLimiter(1, 3)
+	c.send(upstream, 300)
+	upstream.SetLimitAt(c.now, 4)
+	for refused := 0; refused == 0; {
+		_, refused = c.send(upstream, 1)
+	}
+	if qps, _ := c.Estimate(); qps < 3 || qps > 4.4 {
+		t.Errorf("the estimate is %.2f a second, and the limit 4", qps)
+	}
+}
+
+// Each round serves one call and refuses two, of which the first is excused.
+func TestExcusesDoNotHideARateThatIsTooHigh(t *testing.T) {
+	c := client{now: epoch, fastest: time.Millisecond}
+	c.send(rate.NewLimiter(1, 3), 300)
+	take := func() {
+		if c.ReadyAt().After(c.now) {
+			c.now = c.ReadyAt()
+		}
+		c.Take(c.now)
+	}
+	for range 12 {
+		take()
+		c.Served(c.now)
+		c.Finished(1)
+		take()
+		c.Excuse(c.now, false)
+		take()
+		c.Refused(c.now, false)
+	}
+	if qps, _ := c.Estimate(); qps > 0.5 {
+		t.Errorf("the estimate is still %.2f a second", qps)
+	}
+}
