@@ -81,9 +81,13 @@ func TestWhatIsARepeat(t *testing.T) {
 		}),
 	}
 	written := map[string]logs{
-		"status":            text("status 50#"),
-		"host":              text("dial tcp 10.0.0.#:443: refused"),
-		"remote port":       text("read tcp 10.0.0.1:50000->10.0.0.2:44#: reset"),
+		"status":      text("status 50#"),
+		"host":        text("dial tcp 10.0.0.#:443: refused"),
+		"remote port": text("read tcp 10.0.0.1:50000->10.0.0.2:44#: reset"),
+		"mapped port": text("cannot bind 0.0.0.0:808#->80/tcp"),
+		"name or namespace": func(log logr.Logger, i int) {
+			log.Error(errors.New([]string{"no cluster-0", "no tenant-1"}[i]), "failed")
+		},
 		"longer name":       text("needs cluster-#0"),
 		"unlabelled id":     text("volume 8f2c11aa-0000-4000-8000-00000000000# is gone"),
 		"end of long text":  text(strings.Repeat("x", 1<<16) + "#"),
@@ -133,4 +137,17 @@ func TestANameAloneIsNotTheObject(t *testing.T) {
 	if got := len(out.entries(t)); got != 2 {
 		t.Errorf("got %d lines, want 2", got)
 	}
+}
+
+func TestTheObjectIsNotThePodThatTheRootLoggerNames(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, out := newLogger(throttle.Options{})
+		log = log.WithValues("namespace", "operators", "name", "pod-0")
+		for i := range 3 {
+			reconciling(log, "prod", fmt.Sprint("cluster-", i)).Error(errDown, "failed")
+		}
+		if got := len(out.entries(t)); got != 1 {
+			t.Errorf("got %d lines, want 1:\n%s", got, out)
+		}
+	})
 }

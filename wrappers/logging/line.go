@@ -1,6 +1,7 @@
 package logging
 
 import (
+	"cmp"
 	"iter"
 	"log/slog"
 	"strings"
@@ -46,11 +47,12 @@ func isAttemptID(key string) bool {
 type object struct{ namespace, name string }
 
 // object finds the object as controller-runtime attaches it: a namespace and a
-// name together, and then a reconcileID. Any other "name" is that of something
-// else, such as a missing secret, and belongs to the cause.
+// name together, and then a reconcileID. With no such id it is the first pair. Any
+// other "name" is that of something else, such as the pod or a missing secret.
 func (l line) object() object {
-	var o object
+	var first, last object
 	for _, step := range l.from.steps() {
+		var o object
 		var hasNamespace, hasName bool
 		for key, value := range pairs(step.values) {
 			switch key {
@@ -59,14 +61,20 @@ func (l line) object() object {
 			case "name":
 				o.name, hasName = value.(string)
 			case "reconcileID":
-				return o
-			}
-			if hasNamespace && hasName {
-				return o
+				if hasName {
+					return o
+				}
+				return last
 			}
 		}
+		if hasName {
+			last = o
+		}
+		if hasNamespace && hasName {
+			first = cmp.Or(first, o)
+		}
 	}
-	return object{}
+	return first
 }
 
 func (o object) String() string {

@@ -8,15 +8,19 @@ import (
 // Marks give a description its structure. No text can pass for one, because its
 // own NUL bytes are doubled.
 const (
-	objectMark  = "\x00o"
-	attemptMark = "\x00a"
-	nilMark     = "\x00n"
-	endMark     = "\x00;"
-	openMark    = "\x00("
-	closeMark   = "\x00)"
+	nameMark      = "\x00o"
+	namespaceMark = "\x00s"
+	attemptMark   = "\x00a"
+	nilMark       = "\x00n"
+	endMark       = "\x00;"
+	openMark      = "\x00("
+	closeMark     = "\x00)"
 )
 
-var requestID = regexp.MustCompile(`^((?i:request[ _-]?id)["':= ]{1,4})([\w-]{8,128})`)
+var (
+	requestID     = regexp.MustCompile(`^((?i:request[ _-]?id)["':= ]{1,4})([\w-]{8,128})`)
+	remoteAddress = regexp.MustCompile(`^->(\d{1,3}(\.\d{1,3}){3}|\[[\w:.%]{2,64}\]):\d`)
+)
 
 // appendMasked appends text, with marks in place of the words that say which
 // object or which attempt failed and not why.
@@ -36,12 +40,15 @@ func appendMasked(dst []byte, text string, o object) []byte {
 // incidental returns the range to mask, if one is introduced at text[i].
 func incidental(text string, i int, o object) (from, to int, mark string) {
 	rest := text[i:]
-	if n := max(leadingWord(rest, o.name), leadingWord(rest, o.namespace)); n > 0 {
-		return i, i + n, objectMark
+	switch name, namespace := leadingWord(rest, o.name), leadingWord(rest, o.namespace); {
+	case namespace > name:
+		return i, i + namespace, namespaceMark
+	case name > 0:
+		return i, i + name, nameMark
 	}
 	switch rest[0] {
 	case ':': // Package net writes "local:port->remote:port".
-		if n := span(rest[1:], isDigit); n > 0 && strings.HasPrefix(rest[1+n:], "->") {
+		if n := span(rest[1:], isDigit); n > 0 && strings.HasPrefix(rest[1+n:], "->") && remoteAddress.MatchString(rest[1+n:]) {
 			return i + 1, i + 1 + n, attemptMark
 		}
 	case 'r', 'R': // An id has a digit, which "request id: malformed" has not.

@@ -38,7 +38,7 @@ func unmasks(masked, text string, names ...string) bool {
 		seen[[2]int{m, i}] = true
 		width, choices := 2, names
 		switch rest := masked[m:]; {
-		case strings.HasPrefix(rest, objectMark):
+		case strings.HasPrefix(rest, nameMark), strings.HasPrefix(rest, namespaceMark):
 		case strings.HasPrefix(rest, attemptMark):
 			port := text[i : i+span(text[i:], isDigit)]
 			choices = []string{port}
