@@ -30,6 +30,16 @@ func Clean(name string) string {
 	return name
 }
 
+// Host gives the spellings of one host the same name. Docker Hub has several
+// hosts for one quota.
+func Host(host string) string {
+	host = strings.ToLower(strings.TrimSuffix(strings.TrimSuffix(host, ":443"), ":80"))
+	if host == "index.docker.io" || host == "registry-1.docker.io" {
+		return "docker.io"
+	}
+	return host
+}
+
 func hashed(prefix, name string) string {
 	sum := sha256.Sum256([]byte(name))
 	return fmt.Sprintf("%s~%x", prefix, sum[:8])

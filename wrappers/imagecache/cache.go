@@ -6,14 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/maypok86/otter/v2"
+	"golang.org/x/time/rate"
 
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
-// maxSecretBytes is the most that a Kubernetes Secret can hold.
-const maxSecretBytes = 1 << 20
+const (
+	// maxSecretBytes is the most that a Kubernetes Secret can hold.
+	maxSecretBytes = 1 << 20
+	maskedInterval = 10 * time.Minute
+)
 
 var errClosed = errors.New("the cache is closed")
 
@@ -24,6 +29,7 @@ type Cache[T any] struct {
 	clone    func(T) T
 	counters counters
 	broken   atomic.Pointer[error] // why every lookup fails: bad options, or Close
+	masked   rate.Sometimes        // logs the errors that callers do not get to see
 
 	parsed *otter.Cache[string, ref] // by spelling, since parsing costs more than the rest of a hit
 	values *loader[T]
@@ -62,7 +68,7 @@ type query struct {
 //
 // If an option is wrong, every lookup returns an error that says why.
 func New[T any](t *throttle.Throttle, name string, fetch func(ctx context.Context, image string, pullSecret []byte) (T, error), opts ...Option) *Cache[T] {
-	c := &Cache[T]{config: newConfig(t, name, opts)}
+	c := &Cache[T]{config: newConfig(t, name, opts), masked: rate.Sometimes{Interval: maskedInterval}}
 	c.counters = newCounters(c.engine, c.name)
 	c.clone = typed[func(T) T](c.config, "WithClone", c.cloneFunc)
 	weigh := typed[func(T) int](c.config, "WithWeight", c.weighFunc)
@@ -130,6 +136,11 @@ func (c *Cache[T]) lookup(ctx context.Context, image string, secret []byte) (T, 
 	case f == nil:
 		return value, resultMiss, nil
 	case q.hasStale && f.maskable():
+		if f.kind == unknown {
+			c.masked.Do(func() {
+				c.log.Info("Serving a stale image lookup after an error of unknown kind", "cache", c.name, "image", q.image, "cause", fmt.Sprint(f.err))
+			})
+		}
 		return last, resultStale, nil
 	case f.refusedBy != "":
 		c.engine.Hold(ctx, f.refusedBy)
@@ -186,7 +197,7 @@ func (c *Cache[T]) load(ctx context.Context, q query) (value T, _ *failure) {
 	if f == nil {
 		c.served.Set(q.key, digest)
 		// A secret that may read the tag may read its digest.
-		c.served.Set(key{digest.value, q.key.owner}, entry[string]{value: digest.value})
+		c.served.Set(key{digest.value, q.key.owner}, entry[string]{value: digest.value, by: q.credential})
 	}
 	return e.value, f
 }
@@ -206,8 +217,8 @@ func (c *Cache[T]) pin(ctx context.Context, image string, secret []byte) (string
 }
 
 // forget drops what the registry has denied, or a later outage would bring it back.
-func (c *Cache[T]) forget(k key) {
-	c.served.Invalidate(k)
-	c.resolved.table.Invalidate(k)
-	c.values.table.Invalidate(k)
+func (c *Cache[T]) forget(q query) {
+	revoke(c.served, q)
+	revoke(c.resolved.table, q)
+	revoke(c.values.table, q)
 }

@@ -15,13 +15,14 @@ const maxJitter = 0.1
 // change of settings applies to what is already cached.
 type entry[V any] struct {
 	value  V
-	at     time.Time // when it was given; zero for a digest, which never expires
+	by     credential // whose secret it was given to
+	at     time.Time  // when it was given; zero for a digest, which never expires
 	jitter float64
 	weight uint32
 }
 
-func newEntry[V any](image string, value V) entry[V] {
-	e := entry[V]{value: value, weight: 1}
+func newEntry[V any](image string, value V, by credential) entry[V] {
+	e := entry[V]{value: value, by: by, weight: 1}
 	if !isDigest(image) {
 		e.at, e.jitter = time.Now(), rand.Float64()*maxJitter
 	}
@@ -49,6 +50,13 @@ func (e entry[V]) freshness(c *config) freshness {
 		return stale
 	}
 	return absent
+}
+
+// revoke drops q's entry from a table, unless it was given to another secret.
+func revoke[V any](table *otter.Cache[key, entry[V]], q query) {
+	if e, ok := table.GetIfPresent(q.key); ok && e.by == q.credential {
+		table.Invalidate(q.key)
+	}
 }
 
 func newTable[K comparable, V any](size int) *otter.Cache[K, V] {

@@ -52,11 +52,22 @@ func newFailure(err error, sig breaker.Signal, refusedBy string, q query) *failu
 		f.kind = outage
 		return f
 	}
-	f.kind = readKind(text, q.image)
+	f.kind = cmp.Or(statusKind(err), readKind(text, q.image))
 	if sig.Throttled || refusedBy != "" || interrupted || errors.As(err, new(*net.OpError)) {
 		f.kind = cmp.Or(f.kind, outage)
 	}
 	return f
+}
+
+// statusKind reads the status of a typed error, whose text need not repeat it.
+func statusKind(err error) kind {
+	var status int
+	if e := interface{ StatusCode() int }(nil); errors.As(err, &e) {
+		status = e.StatusCode()
+	} else if e := interface{ HTTPStatusCode() int }(nil); errors.As(err, &e) {
+		status = e.HTTPStatusCode()
+	}
+	return matchKind([]string{strconv.Itoa(status)})
 }
 
 // isContextError also knows one that was flattened with %v.

@@ -1,12 +1,17 @@
 package imagecache
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/go-logr/logr/funcr"
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
+	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
 // messages are modelled on those of registry clients. IMAGE, PATH and TAG stand
@@ -22,16 +27,20 @@ var messages = map[string]kind{
 	"IMAGE: not found":                   denied,
 	"reading IMAGE: status 403":          denied,
 	"denied: requested access is denied": denied,
-	"mirror: connection refused\nIMAGE: manifest unknown": denied,
-	`{"errors":[{"code":"DENIED","message":"no"}]}`:       denied,
-	"reading IMAGE: 503 Service Unavailable":              outage,
-	"tag TAG: connection reset by peer":                   outage,
-	"dial tcp 192.0.2.1:443: connect: permission denied":  outage,
-	"IMAGE: toomanyrequests: slow down":                   outage,
-	"403 Forbidden: API rate limit exceeded":              outage,
-	"IMAGE: context deadline exceeded":                    outage,
-	"decoding IMAGE: invalid character 'x'":               unknown,
-	`decoding tag "TAG": read 404 bytes`:                  unknown,
+	"mirror: connection refused\nIMAGE: manifest unknown":                denied,
+	`{"errors":[{"code":"DENIED","message":"no"}]}`:                      denied,
+	"GET https://quay.io/v2/PATH/manifests/TAG: 401":                     denied,
+	"rpc error: code = PermissionDenied desc = IMAGE":                    denied,
+	"StatusCode: 400, api error ExpiredTokenException: the token is old": denied,
+	"RepositoryNotFoundException: no PATH here":                          denied,
+	"reading IMAGE: 503 Service Unavailable":                             outage,
+	"tag TAG: connection reset by peer":                                  outage,
+	"dial tcp 192.0.2.1:443: connect: permission denied":                 outage,
+	"IMAGE: toomanyrequests: slow down":                                  outage,
+	"403 Forbidden: API rate limit exceeded":                             outage,
+	"IMAGE: context deadline exceeded":                                   outage,
+	"decoding IMAGE: invalid character 'x'":                              unknown,
+	`decoding tag "TAG": read 404 bytes`:                                 unknown,
 }
 
 func checkMessages(t *testing.T, path, tag string) {
@@ -84,4 +93,82 @@ func TestSecretIsConcealed(t *testing.T) {
 			}
 		})
 	}
+}
+
+type statusError int
+
+func (statusError) Error() string     { return "the request failed" }
+func (e statusError) StatusCode() int { return int(e) }
+
+func TestATypedDenialIsNotMasked(t *testing.T) {
+	bothModes(t, func(f *fixture) {
+		f.want(app, "", "one")
+		time.Sleep(ttl)
+		f.fail(statusError(502))
+		f.want(app, "", "one")
+		time.Sleep(time.Minute)
+		f.fail(fmt.Errorf("pull: %w", statusError(404)))
+		f.wantErr(app, "", statusError(404))
+	})
+}
+
+func TestAMaskedErrorOfUnknownKindIsLoggedNowAndThen(t *testing.T) {
+	plain.run(t, func(f *fixture) {
+		var lines []string
+		log := funcr.New(func(_, line string) { lines = append(lines, line) }, funcr.Options{})
+		f.cache = open(f.T, newThrottle(f, throttle.Options{Logger: log}), f.fetch)
+		f.want(app, "", "one")
+		f.fail(errors.New("no matching signatures"))
+		for range 30 {
+			time.Sleep(time.Minute)
+			f.want(app, "", "one")
+		}
+		if len(lines) != 2 || !strings.Contains(lines[0], "no matching signatures") {
+			f.Errorf("the log is %q, want the cause twice", lines)
+		}
+	})
+}
+
+func TestABadSecretLeavesTheSharedStaleValue(t *testing.T) {
+	bothModes(t, func(f *fixture) {
+		f.want(app, "good", "one")
+		time.Sleep(ttl)
+		f.wantErr(app, "bad", errUnauthorized)
+		f.fail(errThrottled)
+		f.want(app, "good", "one")
+	}, WithSharedCredentials())
+}
+
+func TestOneSecretsRefusalIsNotAnothers(t *testing.T) {
+	resolving.run(t, func(f *fixture) {
+		f.slow(time.Second)
+		f.cache = open(f.T, f.throttle, func(ctx context.Context, image string, secret []byte) (string, error) {
+			value, err := f.fetch(ctx, image, secret)
+			if string(secret) == "spent" {
+				return "", errThrottled
+			}
+			return value, err
+		}, WithResolver(f.resolve))
+		together(2, func(i int) {
+			if i == 0 {
+				f.wantErr(app, "spent", errThrottled)
+				return
+			}
+			time.Sleep(time.Millisecond)
+			f.want(app, "good", "one")
+		})
+	})
+}
+
+func TestAStaleValueComesBeforeTheCallersDeadline(t *testing.T) {
+	bothModes(t, func(f *fixture) {
+		f.want(app, "", "one")
+		time.Sleep(ttl)
+		f.slow(time.Hour)
+		ctx, cancel := context.WithTimeout(f.Context(), 3*time.Second)
+		defer cancel()
+		if got, err := f.cache.Lookup(ctx, app, nil); got != "one" || ctx.Err() != nil {
+			f.Errorf("Lookup = %q, %v, with the context at %v", got, err, ctx.Err())
+		}
+	})
 }

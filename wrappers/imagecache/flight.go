@@ -93,7 +93,11 @@ func (fl *flight[V]) landed() bool {
 func (fl *flight[V]) await(ctx context.Context, q query) outcome[V] {
 	var impatient <-chan time.Time
 	if q.hasStale {
-		impatient = time.After(patience - time.Since(fl.started))
+		wait := patience - time.Since(fl.started)
+		if deadline, ok := ctx.Deadline(); ok { // leave the caller time to use the value
+			wait = min(wait, time.Until(deadline)/2)
+		}
+		impatient = time.After(wait)
 	}
 	select {
 	case <-fl.done:

@@ -17,7 +17,7 @@ type loader[V any] struct {
 	*config
 	ask      func(ctx context.Context, image string, pullSecret []byte) (V, error)
 	weigh    func(V) int // may be nil
-	onDenied func(key)
+	onDenied func(query)
 
 	table    *otter.Cache[key, entry[V]]
 	failures *otter.Cache[key, *failure]
@@ -27,7 +27,7 @@ type loader[V any] struct {
 	closed  error
 }
 
-func newLoader[V any](c *config, ask func(context.Context, string, []byte) (V, error), capacity int, weigh func(V) int, onDenied func(key)) *loader[V] {
+func newLoader[V any](c *config, ask func(context.Context, string, []byte) (V, error), capacity int, weigh func(V) int, onDenied func(query)) *loader[V] {
 	return &loader[V]{
 		config: c, ask: ask, weigh: weigh, onDenied: onDenied,
 		flights: map[key]*flight[V]{},
@@ -56,8 +56,9 @@ func (l *loader[V]) get(ctx context.Context, k key, q query) (entry[V], *failure
 			return o.entry, o.failure
 		}
 		o = fl.await(ctx, q)
-		// A failure that may be due to another's secret says nothing about q's.
-		if o.failure == nil || o.failure.kind == outage || fl.credential == q.credential {
+		// A failure that may be due to another's secret says nothing about q's. That
+		// includes a refusal, since quotas can be counted by account.
+		if f := o.failure; f == nil || fl.credential == q.credential || f.kind == outage && f.refusedBy == "" {
 			return o.entry, o.failure
 		}
 	}
@@ -113,7 +114,7 @@ func (l *loader[V]) call(ctx context.Context, k key, q query) outcome[V] {
 		l.remember(k, q, f)
 		return outcome[V]{failure: f}
 	}
-	e := newEntry(k.image, value)
+	e := newEntry(k.image, value, q.credential)
 	if l.weigh != nil {
 		// otter never evicts a weight of zero.
 		e.weight = uint32(min(int64(max(l.weigh(value), 1)), math.MaxUint32))
@@ -124,7 +125,7 @@ func (l *loader[V]) call(ctx context.Context, k key, q query) outcome[V] {
 
 func (l *loader[V]) remember(k key, q query, f *failure) {
 	if f.kind == denied {
-		l.onDenied(q.key)
+		l.onDenied(q)
 	}
 	if f.kind != outage {
 		k.owner = q.credential

@@ -48,7 +48,7 @@ func parse(image string) (ref, error) {
 	if !isHost(host) || len(host) > names.MaxLength {
 		return ref{}, malformed(image, errors.New("it does not begin with a valid host"))
 	}
-	return ref{image: named.String(), upstream: strings.TrimSuffix(host, ":443")}, nil
+	return ref{image: named.String(), upstream: names.Host(host)}, nil
 }
 
 // foldHost gives the spellings of one host the same form.

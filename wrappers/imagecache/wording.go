@@ -17,8 +17,9 @@ var (
 		`no such host|host not found|no route to host|network is unreachable|connect permission denied`,
 	)
 	deniedWording = wording(
-		statusOf(`40[134]|410`),
+		statusOf(`40[134]|410`), `40[134]$`,
 		`unauthori[sz]ed|unauthenticated|forbidden|denied|not authori[sz]ed|insufficient_scope`,
+		`(permission|access)_?denied|\w*(accessdenied|notfound|expiredtoken|unrecognizedclient)exception`,
 		`(authentication|authorization) (required|failed)|no basic auth credentials`,
 		`(invalid|incorrect|bad) (credentials|token|username|username/password)`,
 		`not[ _]?found|does not exist|no such (image|manifest|repository|tag)|was deleted or has expired`,
