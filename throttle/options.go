@@ -12,7 +12,7 @@ import (
 // Options tunes the whole library. Zero means the default, so the zero value
 // works: breaker and learned rates on, no pause, no cap.
 //
-// Each field up to Logger is also a flag and an environment variable: see
+// Each field before Logger is also a flag and an environment variable: see
 // [Options.BindFlags] and [Options.LoadEnv].
 type Options struct {
 	// Pause is how far apart the starts in one controller are, and how long a

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
 )
 
 // validate returns every fault of the options.
@@ -68,7 +68,10 @@ func (o *Options) resolve() *engine.Settings {
 		}
 	}
 	for name, u := range o.Upstreams {
-		s.Upstreams[strings.ToLower(name)] = engine.Limit(u)
+		// Of two spellings of one host, the lower ceiling holds.
+		if other := s.Upstreams[names.Host(name)]; other.QPS == 0 || u.QPS > 0 && u.QPS < other.QPS {
+			s.Upstreams[names.Host(name)] = engine.Limit(u)
+		}
 	}
 	return s
 }

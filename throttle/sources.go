@@ -19,9 +19,9 @@ import (
 func (o *Options) BindFlags(fs *flag.FlagSet) {
 	for i, s := range settings {
 		// Package flag takes the word in backquotes for the kind of value.
-		usage := fmt.Sprintf("%s. Default: %s. The same `%s` can be given in %s.", s.usage, s.fallback, s.field.kind, s.variable())
+		usage := fmt.Sprintf("%s. Default: %s. Variable: %s=`%s`.", s.usage, s.fallback, s.variable(), s.field.kind)
 		if s.field.kind == switches.name {
-			usage = fmt.Sprintf("%s. The same as %s=true.", s.usage, s.variable())
+			usage = fmt.Sprintf("%s. Variable: %s=true.", s.usage, s.variable())
 		}
 		fs.Var(&flagValue{o, i}, s.flag(), usage)
 	}

@@ -17,7 +17,8 @@ const (
 	Healthy State = "healthy"
 	// Limited is an upstream that has refused, and is paced at a learned rate.
 	Limited State = "limited"
-	// Open is an upstream whose breaker has tripped. Only probes reach it.
+	// Open is an upstream whose breaker has tripped. Only probes reach it. This
+	// covers both Open and HalfOpen of package breaker.
 	Open State = "open"
 )
 

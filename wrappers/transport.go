@@ -2,9 +2,9 @@ package wrappers
 
 import (
 	"net/http"
-	"strings"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
@@ -89,9 +89,5 @@ func (t *transport) upstream(req *http.Request) string {
 	if req.URL == nil {
 		return ""
 	}
-	port := ":443"
-	if req.URL.Scheme == "http" {
-		port = ":80"
-	}
-	return strings.ToLower(strings.TrimSuffix(req.URL.Host, port))
+	return names.Host(req.URL.Host)
 }

@@ -176,3 +176,32 @@ func TestANetworkErrorDoesNotCloseTheBreaker(t *testing.T) {
 		equal(t, "state", r.upstream("bad.test").State, throttle.Open)
 	})
 }
+
+func TestSpellingsOfAHostAgree(t *testing.T) {
+	for name, url := range map[string]string{
+		"quay.io:443":     "https://Quay.io/v2/",
+		"quay.io":         "https://quay.io:443/v2/",
+		"mirror.test:80":  "http://mirror.test/v2/",
+		"docker.io":       "https://index.docker.io/v2/",
+		"index.docker.io": "https://registry-1.docker.io/v2/",
+	} {
+		once(t, throttle.Options{Upstreams: map[string]throttle.UpstreamOptions{name: {QPS: 2}}}, func(t *testing.T, r *rig) {
+			transport := wrappers.Transport(r.Throttle, answering(&http.Response{StatusCode: http.StatusOK, Body: http.NoBody}))
+			for range 5 {
+				_ = must(transport.RoundTrip(request(url))).Body.Close()
+			}
+			between(t, "time for five requests under "+name, r.now(), 1900*time.Millisecond, 2100*time.Millisecond)
+		})
+	}
+}
+
+func TestAnUpdateShortensTheWaitForAQuota(t *testing.T) {
+	once(t, throttle.Options{}, func(t *testing.T, r *rig) {
+		spent := header("RateLimit-Remaining: 0", "RateLimit-Reset: 3000")
+		transport := wrappers.Transport(r.Throttle, answering(&http.Response{StatusCode: http.StatusOK, Header: spent, Body: http.NoBody}))
+		_ = must(transport.RoundTrip(request("https://quay.io/"))).Body.Close()
+		equal(t, "wait", time.Until(r.upstream("quay.io").Until), 3000*time.Second)
+		equal(t, "error", r.Update(throttle.Options{BreakerMaxHint: time.Minute}), nil)
+		equal(t, "wait after the update", time.Until(r.upstream("quay.io").Until), time.Minute)
+	})
+}

@@ -29,6 +29,15 @@ type sharing struct {
 	adopted bool // whether it has heard from one since the upstream was healthy
 }
 
+// planLimits returns what the settings accept of another replica's plan.
+func (s *Settings) planLimits() told.Limits {
+	l := told.Limits{MaxHold: s.Breaker.MaxHint, MaxWait: s.Breaker.MaxHint, MinQPS: s.AdaptiveMinQPS}
+	if s.BreakerDisabled {
+		l.MaxHold = 0
+	}
+	return l
+}
+
 // Subscribe returns a channel that is signalled when there is news.
 func (e *Engine) Subscribe() (changed <-chan struct{}, cancel func()) {
 	ch := make(chan struct{}, 1)
@@ -107,11 +116,9 @@ func (e *Engine) Adopt(n News) {
 		u.breaker.Trip(sooner(n.Plan.Start.Add(spread), limit))
 	}
 	if n.Plan.QPS > 0 && !s.AdaptiveDisabled {
-		n.Plan.QPS, n.Plan.Climb = max(n.Plan.QPS, s.AdaptiveMinQPS), min(n.Plan.Climb, s.Breaker.MaxHint)
 		u.learned.Reset()
-		u.share.MaxWait = s.Breaker.MaxHint
 		// Time that passed before this process knew was not spent at the plan's rate.
-		u.share.Follow(now, latest(n.At, now.Add(-time.Second)), n.Plan)
+		u.share.Follow(now, latest(n.At, now.Add(-time.Second)), s.planLimits().Apply(now, n.Plan))
 	}
 	// Replicas that were refused together need to say so only once.
 	if !u.news.Open || !u.news.Plan.Start.After(n.Plan.Start.Add(time.Second)) {

@@ -1,17 +1,22 @@
 package engine
 
 import (
-	"strings"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/told"
 	"github.com/reconcilethrottle/reconcile-throttle/pacing"
 )
 
-// forgetOpen is how long a breaker waits for a probe. If nothing needs the upstream
-// any more, it would otherwise be reported as open for ever.
-const forgetOpen = 10 * time.Minute
+const (
+	// forgetOpen is how long a breaker waits for a probe. If nothing needs the
+	// upstream any more, it would otherwise be reported as open for ever.
+	forgetOpen = 10 * time.Minute
+	// forgetShared is the same for another replica's trip. Had that one's probe
+	// failed, it would have said so.
+	forgetShared = 30 * time.Second
+)
 
 // upstream is a name with a breaker and its rates.
 type upstream struct {
@@ -47,7 +52,7 @@ type upstream struct {
 
 func (u *upstream) configure(now time.Time) {
 	s := u.e.Settings()
-	limit := s.Upstreams[strings.ToLower(u.name)]
+	limit := s.Upstreams[names.Host(u.name)]
 	u.ceiling.Set(now, limit.QPS, limit.Burst)
 	if s.BreakerDisabled && !u.closed(now) {
 		u.breaker = breaker.New(s.Breaker)
@@ -58,6 +63,8 @@ func (u *upstream) configure(now time.Time) {
 		u.learned.Reset()
 		u.quota, u.share = told.Quota{}, told.Share{}
 	}
+	u.quota.ResetBy(now.Add(s.Breaker.MaxHint))
+	u.share.Limit(now, s.planLimits())
 	if s.AdaptiveMinQPS > max(u.learned.Min, u.learned.QPS(now)) {
 		u.learned.Refund(now) // its turn was set at a rate that is now too low
 	}
@@ -178,7 +185,11 @@ func (u *upstream) teach(now time.Time, mark pacing.Mark) {
 // review announces a change of state. Probing is part of being open, or an
 // outage would write two lines for every probe.
 func (u *upstream) review(now time.Time) {
-	if u.state == Open && now.Sub(u.breaker.ReadyAt()) > forgetOpen {
+	forget := forgetOpen
+	if u.adopted && u.cuts == 0 {
+		forget = forgetShared
+	}
+	if u.state == Open && now.Sub(u.breaker.ReadyAt()) > forget {
 		u.breaker, u.strikes = breaker.New(u.e.Settings().Breaker), 0
 		u.learned.Reset()
 	}

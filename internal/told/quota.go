@@ -50,6 +50,13 @@ func (q *Quota) Observe(now time.Time, call uint64, a Allowance) {
 	}
 }
 
+// ResetBy brings the reset forward, if it is later than t.
+func (q *Quota) ResetBy(t time.Time) {
+	if q.reset.After(t) {
+		q.reset = t
+	}
+}
+
 // Spent reports whether nothing is left until the reset.
 func (q *Quota) Spent(now time.Time) bool {
 	return q.left <= 0 && now.Before(q.reset)

@@ -57,9 +57,7 @@ func (p Plan) walk(from, end time.Time, turns float64) (time.Time, float64) {
 // Share is one replica's part in a [Plan]. The plan stands still for a replica
 // that has nothing to send, so a standby takes over at the rate that it heard.
 type Share struct {
-	// MaxWait bounds the wait for a call, whatever a plan says. Zero means no bound.
-	MaxWait time.Duration
-
+	maxWait time.Duration // for a call, whatever a plan says; zero means no bound
 	plan    Plan
 	refused time.Time // the refusal that led to the plan
 	expires time.Time
@@ -82,8 +80,32 @@ func (s *Share) Follow(now, refused time.Time, p Plan) {
 	s.advance(now, now, owed)
 }
 
+// Limits are what a replica accepts of a plan.
+type Limits struct {
+	MaxHold, MaxWait time.Duration // before it starts, and for any call
+	MinQPS           float64
+}
+
+// Apply returns as much of p as is within the limits.
+func (l Limits) Apply(now time.Time, p Plan) Plan {
+	if last := now.Add(l.MaxHold); p.Start.After(last) {
+		p.Start = last
+	}
+	p.QPS, p.Climb = max(p.QPS, l.MinQPS), min(p.Climb, max(l.MaxWait, shortestClimb))
+	return p
+}
+
+// Limit cuts the plan being followed to the limits, and keeps later waits to them.
+func (s *Share) Limit(now time.Time, l Limits) {
+	tighter := l.MaxWait < s.maxWait
+	s.maxWait = l.MaxWait
+	if p := l.Apply(now, s.plan); s.Active(now) && (tighter || p != s.plan) {
+		s.Follow(now, s.refused, p)
+	}
+}
+
 func (s *Share) advance(now, from time.Time, turns float64) {
-	wait := s.MaxWait
+	wait := s.maxWait
 	if wait == 0 {
 		wait = forever
 	}

@@ -100,6 +100,7 @@ func (*Sharer) NeedLeaderElection() bool { return false }
 
 // Start follows and writes the Lease until ctx ends. Without a manager, run it in
 // a goroutine. Trouble with the API server is logged and retried, not returned.
+// At the end it takes up to two seconds to write a refusal that is still unwritten.
 func (s *Sharer) Start(ctx context.Context) error {
 	if s.engine == nil {
 		<-ctx.Done()

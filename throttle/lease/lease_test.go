@@ -279,14 +279,19 @@ func TestAStandbyKeepsTheRateUntilItHasWork(t *testing.T) {
 }
 
 func TestOldStateExpires(t *testing.T) {
-	inFleet(t, func(f *fleet) {
-		f.store(fixture(t))
-		time.Sleep(15 * time.Minute)
-		r := f.start(false)
-		r.add(20)
-		time.Sleep(time.Second)
-		f.between("calls", len(r.calls()), 20, 20)
-	})
+	for state, age := range map[string]time.Duration{
+		fixture(t): 15 * time.Minute,
+		`{"version":1,"upstreams":{"default":{"at":"2000-01-01T00:00:00Z","open":true,"holdSeconds":1e9,"climbSeconds":1e9}}}`: 4 * time.Hour,
+	} {
+		inFleet(t, func(f *fleet) {
+			f.store(state)
+			time.Sleep(age)
+			r := f.start(false)
+			r.add(20)
+			time.Sleep(time.Second)
+			f.between("calls", len(r.calls()), 20, 20)
+		})
+	}
 }
 
 func TestNoStateStallsBeyondTheLongestHint(t *testing.T) {
@@ -393,6 +398,92 @@ func TestADeletedLeaseIsMadeAgainWhenThereIsNews(t *testing.T) {
 		f.refuseOnce(r)
 		time.Sleep(time.Second)
 		f.between("records", strings.Count(f.stored(), `"open":true`), 1, 1)
+	})
+}
+
+func TestAnUpdateReachesWhatWasShared(t *testing.T) {
+	const held, slow = `"open":true,"holdSeconds":3000,"qps":5`, `"qps":0.001,"climbSeconds":3600`
+	for _, c := range []struct {
+		fields string
+		update throttle.Options
+	}{
+		{held, throttle.Options{BreakerMaxHint: 10 * time.Second}},
+		{held, throttle.Options{BreakerDisabled: true}},
+		{slow, throttle.Options{AdaptiveMinQPS: 5}},
+		{slow, throttle.Options{AdaptiveDisabled: true}},
+	} {
+		inFleet(t, func(f *fleet) {
+			f.store(`{"version":1,"upstreams":{"default":{"at":"2000-01-01T00:00:00Z",` + c.fields + `}}}`)
+			r := f.start(true)
+			r.add(10)
+			time.Sleep(5 * time.Second)
+			f.between("calls before the update", len(r.calls()), 0, 1)
+			if err := r.Update(c.update); err != nil {
+				f.Fatal(err)
+			}
+			time.Sleep(20 * time.Second)
+			f.between("calls after the update, with "+c.fields, len(r.calls()), 10, 10)
+		})
+	}
+}
+
+func TestAnIdleStandbyDoesNotStayOpen(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		leader, standby := f.start(false), f.start(false)
+		f.refuseOnce(leader)
+		for _, want := range []throttle.State{throttle.Open, throttle.Limited} {
+			time.Sleep(55 * time.Second)
+			if state := standby.Status().Upstreams[0].State; state != want {
+				f.Errorf("after %v the standby is %s, want %s", time.Since(epoch), state, want)
+			}
+		}
+	})
+}
+
+func TestALateWriteDoesNotStartTheCooldownAgain(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		f.server.Fail(errors.New("etcdserver: request timed out"), "create")
+		r, other := f.start(false), f.start(false)
+		f.refuseOnce(r)
+		time.Sleep(70 * time.Second)
+		f.server.Fail(nil, "create")
+		for failed := f.writes(); f.writes() == failed; {
+			time.Sleep(time.Second)
+		}
+		time.Sleep(time.Second)
+		other.add(1)
+		time.Sleep(5 * time.Second)
+		f.between("calls by the other", len(other.calls()), 1, 1)
+	})
+}
+
+func TestARefusalJustBeforeShutdownIsStored(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		r := f.start(false)
+		time.Sleep(time.Second)
+		f.refuseOnce(r)
+		time.Sleep(11 * time.Millisecond)
+		r.kill()
+		next := f.start(false)
+		next.add(1)
+		time.Sleep(55 * time.Second)
+		f.between("calls by the next process", len(next.calls()), 0, 0)
+	})
+}
+
+func TestWatchesThatAreCutShortStayPrompt(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		r := f.start(true)
+		for range 10 {
+			time.Sleep(30 * time.Second)
+			f.server.Fail(errors.New("cut by a proxy"), "watch")
+			f.server.Fail(nil, "watch")
+		}
+		f.store(`{"version":1,"upstreams":{"default":{"at":"2000-01-01T00:05:00Z","open":true,"holdSeconds":60}}}`)
+		time.Sleep(2 * time.Second)
+		r.add(1)
+		time.Sleep(time.Second)
+		f.between("calls", len(r.calls()), 0, 0)
 	})
 }
 

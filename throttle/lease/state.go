@@ -45,11 +45,20 @@ type record struct {
 	Climb float64   `json:"climbSeconds"`
 }
 
-func recordOf(n engine.News, by string) record {
+// recordOf returns the news as of a time, with only the hold that is left then.
+func recordOf(n engine.News, by string, at time.Time) record {
+	hold := max(n.Plan.Start.Sub(at), 0)
 	return record{
-		At: n.At.UTC(), By: by, Open: n.Open,
-		Hold: n.Plan.Start.Sub(n.At).Seconds(), QPS: n.Plan.QPS, Climb: n.Plan.Climb.Seconds(),
+		At: at.UTC(), By: by, Open: n.Open && hold > 0,
+		Hold: hold.Seconds(), QPS: n.Plan.QPS, Climb: n.Plan.Climb.Seconds(),
 	}
+}
+
+// within cuts the record's durations to the longest that is obeyed, so that it
+// also expires in time.
+func (r record) within(longest time.Duration) record {
+	r.Hold, r.Climb = min(r.Hold, longest.Seconds()), min(r.Climb, longest.Seconds())
+	return r
 }
 
 func (r record) news(upstream string, now time.Time) engine.News {

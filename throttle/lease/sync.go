@@ -21,6 +21,8 @@ const (
 	writeSpread = 200 * time.Millisecond
 	firstRetry  = time.Second
 	lastRetry   = time.Minute
+	// flushTimeout is the longest that a shutdown waits for the last write.
+	flushTimeout = 2 * time.Second
 )
 
 // retry is a timer whose delay doubles until it is cleared.
@@ -41,6 +43,7 @@ func (s *Sharer) run(ctx context.Context) {
 		var cancel func()
 		changed, cancel = s.engine.Subscribe()
 		defer cancel()
+		defer s.flush(ctx)
 		write.due = time.After(0) // for news from before the start
 	}
 	connect := retry{due: time.After(0)}
@@ -67,8 +70,8 @@ func (s *Sharer) run(ctx context.Context) {
 				s.observe(event)
 				continue
 			}
-			if stop(); time.Since(connected) > lastRetry {
-				connect.delay = 0 // the server ends every watch in time
+			if stop(); time.Since(connected) > requestTimeout {
+				connect.delay = 0 // servers and proxies end every watch in time
 			}
 			events, stop = nil, func() {}
 			connect.backOff()
@@ -178,7 +181,7 @@ func (s *Sharer) apply(lease *coordinationv1.Lease, live bool) {
 		if live && now.Sub(r.At).Abs() < maxSkew {
 			r.At = now
 		}
-		if !r.expired(now) {
+		if r = r.within(s.engine.Settings().Breaker.MaxHint); !r.expired(now) {
 			s.engine.Adopt(r.news(name, now))
 		}
 	}
@@ -194,8 +197,8 @@ func (s *Sharer) write(ctx context.Context) error {
 	maps.Copy(records, s.stored)
 	all, fresh := s.engine.News(), false
 	for _, n := range all {
-		if r := recordOf(n, s.id); !n.At.Equal(s.published[n.Upstream]) && !r.expired(now) {
-			records[n.Upstream], fresh = r, true
+		if !n.At.Equal(s.published[n.Upstream]) && !recordOf(n, s.id, n.At).expired(now) {
+			records[n.Upstream], fresh = recordOf(n, s.id, now), true
 		}
 	}
 	if !fresh || s.foreign {
@@ -217,6 +220,19 @@ func (s *Sharer) write(ctx context.Context) error {
 	delete(s.troubles, cannotWrite)
 	s.apply(written, false)
 	return nil
+}
+
+// flush writes what is left at shutdown, for the next process to find.
+func (s *Sharer) flush(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTimeout)
+	defer cancel()
+	err := errOvertaken
+	for errors.Is(err, errOvertaken) && ctx.Err() == nil {
+		err = s.write(ctx)
+	}
+	if err != nil && !s.troubles[cannotRead] {
+		s.trouble(cannotWrite, err)
+	}
 }
 
 func (s *Sharer) store(ctx context.Context, state string) (*coordinationv1.Lease, error) {
