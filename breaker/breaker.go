@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	defaultThreshold   = 3
-	defaultMinCooldown = 500 * time.Millisecond
-	defaultMaxCooldown = time.Hour
-	defaultMaxHint     = time.Hour
+	defaultThreshold     = 3
+	defaultMinCooldown   = 500 * time.Millisecond
+	defaultMaxCooldown   = time.Hour
+	defaultMaxRetryAfter = time.Hour
 
 	// probeLifetime is how long a probe that does not report keeps the next away.
 	probeLifetime = 30 * time.Second
@@ -30,8 +30,8 @@ type Options struct {
 	MinCooldown time.Duration
 	// MaxCooldown is where the growth stops. The default is one hour.
 	MaxCooldown time.Duration
-	// MaxHint is the longest hint obeyed. The default is one hour.
-	MaxHint time.Duration
+	// MaxRetryAfter is the longest hint obeyed. The default is one hour.
+	MaxRetryAfter time.Duration
 }
 
 // State is the position of a [Breaker].
@@ -89,7 +89,7 @@ func (b *Breaker) Update(o Options) {
 	o.Threshold = cmp.Or(max(o.Threshold, 0), defaultThreshold)
 	o.MaxCooldown = cmp.Or(max(o.MaxCooldown, 0), max(o.MinCooldown, defaultMaxCooldown))
 	o.MinCooldown = min(cmp.Or(max(o.MinCooldown, 0), defaultMinCooldown), o.MaxCooldown)
-	o.MaxHint = cmp.Or(max(o.MaxHint, 0), defaultMaxHint)
+	o.MaxRetryAfter = cmp.Or(max(o.MaxRetryAfter, 0), defaultMaxRetryAfter)
 	b.opts = o
 	if limit := time.Now().Add(b.longest()); b.notBefore.After(limit) {
 		b.notBefore = limit
@@ -222,14 +222,14 @@ func (b *Breaker) cooldown(hint time.Duration) time.Duration {
 		return own
 	}
 	// Clients that were all told the same time should not return together.
-	hint = min(hint, o.MaxHint)
+	hint = min(hint, o.MaxRetryAfter)
 	spread := time.Duration(rand.Float64() * float64(min(hint/20, time.Second)))
-	return max(own, hint+min(spread, o.MaxHint-hint))
+	return max(own, hint+min(spread, o.MaxRetryAfter-hint))
 }
 
 func (b *Breaker) longest() time.Duration {
 	if b.hinted {
-		return max(b.opts.MaxHint, b.opts.MinCooldown)
+		return max(b.opts.MaxRetryAfter, b.opts.MinCooldown)
 	}
 	return b.opts.MaxCooldown
 }

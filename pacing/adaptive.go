@@ -43,8 +43,8 @@ const (
 // After a refusal call Refused, and then Cut with its result. With a circuit
 // breaker, call Blocked for each cooldown instead, and Reopened when it closes.
 type Adaptive struct {
-	// Min is the lowest rate learned, in calls a second.
-	Min float64
+	// MinQPS is the lowest rate learned, in calls a second.
+	MinQPS float64
 
 	estimate float64 // calls a second; zero while there is no limit
 	evidence sample  // behind the estimate; zero while that is only a guess
@@ -95,7 +95,7 @@ func (a *Adaptive) QPS(now time.Time) float64 {
 		return 0
 	}
 	x := max(min(a.steps, float64(now.Sub(a.climb))/float64(stepTime)), 0) / a.horizon
-	return max(a.estimate*(1-margin+margin*x*x*x), a.Min)
+	return max(a.estimate*(1-margin+margin*x*x*x), a.MinQPS)
 }
 
 // Measured reports whether the rate rests on an estimate, and not on a guess.
@@ -266,7 +266,7 @@ func (a *Adaptive) measure(refusal Mark) {
 		a.horizon = min(a.horizon, maxHorizon) / 3
 	}
 	a.horizon = max(min(a.horizon, 4*s.calls/a.item()), minHorizon)
-	a.estimate, a.evidence = max(min(s.calls/s.seconds, 0.9*reached), a.Min), s
+	a.estimate, a.evidence = max(min(s.calls/s.seconds, 0.9*reached), a.MinQPS), s
 }
 
 // Blocked records a refusal that began a breaker's cooldown, with its hint or zero.
@@ -311,7 +311,7 @@ func (a *Adaptive) Reopened(now, due, started time.Time) {
 		a.horizon, a.dear = max(a.horizon, 2*lost), dear
 	}
 	if pace, horizon := r.reopen(a.mark(started), a.turn()); pace > 0 {
-		a.estimate, a.horizon, a.evidence = max(pace, a.Min), horizon, sample{}
+		a.estimate, a.horizon, a.evidence = max(pace, a.MinQPS), horizon, sample{}
 	}
 	a.steps, a.climb = 0, now
 }
@@ -331,7 +331,7 @@ func (a *Adaptive) Relax(now time.Time) {
 
 // Reset forgets what has been learned.
 func (a *Adaptive) Reset() {
-	*a = Adaptive{Min: a.Min, total: Mark{cuts: a.total.cuts + 1}}
+	*a = Adaptive{MinQPS: a.MinQPS, total: Mark{cuts: a.total.cuts + 1}}
 }
 
 // Estimate returns the limit as estimated or guessed, in calls a second, and about

@@ -41,8 +41,8 @@ type Options struct {
 	BreakerMinCooldown time.Duration
 	// BreakerMaxCooldown is the longest cooldown. The default is one hour.
 	BreakerMaxCooldown time.Duration
-	// BreakerMaxHint is the longest Retry-After obeyed. The default is one hour.
-	BreakerMaxHint time.Duration
+	// BreakerMaxRetryAfter is the longest Retry-After obeyed. The default is one hour.
+	BreakerMaxRetryAfter time.Duration
 	// BreakerPatterns are regular expressions for further error texts that mean
 	// "too many requests".
 	BreakerPatterns []string

@@ -42,10 +42,10 @@ func (o *Options) resolve() *engine.Settings {
 
 		BreakerDisabled: o.BreakerDisabled,
 		Breaker: breaker.Options{
-			Threshold:   cmp.Or(o.BreakerThreshold, defaults.BreakerThreshold),
-			MinCooldown: cmp.Or(o.BreakerMinCooldown, min(defaults.BreakerMinCooldown, longest)),
-			MaxCooldown: longest,
-			MaxHint:     cmp.Or(o.BreakerMaxHint, defaults.BreakerMaxHint),
+			Threshold:     cmp.Or(o.BreakerThreshold, defaults.BreakerThreshold),
+			MinCooldown:   cmp.Or(o.BreakerMinCooldown, min(defaults.BreakerMinCooldown, longest)),
+			MaxCooldown:   longest,
+			MaxRetryAfter: cmp.Or(o.BreakerMaxRetryAfter, defaults.BreakerMaxRetryAfter),
 		},
 		Classifier: breaker.Classifier{Match: o.BreakerMatcher, Patterns: extra},
 

@@ -77,8 +77,8 @@ var settings = []setting{
 		usage: "Longest cooldown without a Retry-After",
 	},
 	{
-		name: "breaker-max-hint", field: durations.of(func(o *Options) *time.Duration { return &o.BreakerMaxHint }),
-		fallback: formatDuration(defaults.BreakerMaxHint), example: "6h",
+		name: "breaker-max-retry-after", field: durations.of(func(o *Options) *time.Duration { return &o.BreakerMaxRetryAfter }),
+		fallback: formatDuration(defaults.BreakerMaxRetryAfter), example: "6h",
 		usage: "Longest Retry-After, quota reset or shared cooldown obeyed",
 	},
 	{

@@ -30,7 +30,7 @@ func TestUpdateReachesKeysThatAreWaiting(t *testing.T) {
 		"qps":   {before: throttle.Options{QPS: 0.0001}, after: throttle.Options{QPS: 5}},
 		"a ceiling": {before: throttle.Options{Upstreams: map[string]throttle.UpstreamOptions{"default": {QPS: 0.0001}}},
 			after: throttle.Options{}},
-		"the longest hint": {first: refusedFor(time.Hour), after: throttle.Options{BreakerMaxHint: time.Second}},
+		"the longest hint": {first: refusedFor(time.Hour), after: throttle.Options{BreakerMaxRetryAfter: time.Second}},
 		"the breaker":      {first: refusedFor(time.Hour), after: throttle.Options{BreakerDisabled: true, AdaptiveDisabled: true}},
 	} {
 		t.Run(name, func(t *testing.T) {

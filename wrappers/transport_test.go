@@ -201,7 +201,7 @@ func TestAnUpdateShortensTheWaitForAQuota(t *testing.T) {
 		transport := wrappers.Transport(r.Throttle, answering(&http.Response{StatusCode: http.StatusOK, Header: spent, Body: http.NoBody}))
 		_ = must(transport.RoundTrip(request("https://quay.io/"))).Body.Close()
 		equal(t, "wait", time.Until(r.upstream("quay.io").Until), 3000*time.Second)
-		equal(t, "error", r.Update(throttle.Options{BreakerMaxHint: time.Minute}), nil)
+		equal(t, "error", r.Update(throttle.Options{BreakerMaxRetryAfter: time.Minute}), nil)
 		equal(t, "wait after the update", time.Until(r.upstream("quay.io").Until), time.Minute)
 	})
 }

@@ -5,10 +5,10 @@ import "time"
 
 // The defaults. The table in package throttle says what each one means.
 const (
-	BreakerThreshold   = 3
-	BreakerMinCooldown = 500 * time.Millisecond
-	BreakerMaxCooldown = time.Hour
-	BreakerMaxHint     = time.Hour
+	BreakerThreshold     = 3
+	BreakerMinCooldown   = 500 * time.Millisecond
+	BreakerMaxCooldown   = time.Hour
+	BreakerMaxRetryAfter = time.Hour
 
 	AdaptiveMinQPS = 0.0002
 

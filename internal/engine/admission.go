@@ -160,7 +160,7 @@ func (a *Admission) refuse(v *visit, now time.Time, hint time.Duration) {
 		return
 	}
 	v.prepaid = false
-	v.restAt = now.Add(max(s.Breaker.MinCooldown, min(hint, s.Breaker.MaxHint)))
+	v.restAt = now.Add(max(s.Breaker.MinCooldown, min(hint, s.Breaker.MaxRetryAfter)))
 	fruitless := a.past != nil && u.servedAt.Before(a.past.refusedAt)
 	again := fruitless && a.past.marked && u.strikes == 1
 	if a.ctl != nil && a.suspect(u, now, hint) {

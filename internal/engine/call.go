@@ -264,7 +264,7 @@ func (c *Call) end(answer Answer) *upstream {
 	}
 	if answer.Allowance != nil && !e.Settings().AdaptiveDisabled {
 		allowance := *answer.Allowance
-		allowance.Reset = min(allowance.Reset, e.Settings().Breaker.MaxHint)
+		allowance.Reset = min(allowance.Reset, e.Settings().Breaker.MaxRetryAfter)
 		u.quota.Observe(now, c.number, allowance)
 	}
 	for g := c.outer; g != nil && answer.Reached; g = g.outer {

@@ -83,7 +83,7 @@ func (a *Admission) rest(now time.Time) time.Duration {
 		}
 		return shortest
 	}
-	hint := min(h.hint, s.Breaker.MaxHint)
+	hint := min(h.hint, s.Breaker.MaxRetryAfter)
 	switch {
 	case h.alone():
 		return max(hint, backoff(max(minBackoff, shortest), 2*int(h.backoffs-1)))

@@ -31,7 +31,7 @@ type sharing struct {
 
 // planLimits returns what the settings accept of another replica's plan.
 func (s *Settings) planLimits() told.Limits {
-	l := told.Limits{MaxHold: s.Breaker.MaxHint, MaxWait: s.Breaker.MaxHint, MinQPS: s.AdaptiveMinQPS}
+	l := told.Limits{MaxHold: s.Breaker.MaxRetryAfter, MaxWait: s.Breaker.MaxRetryAfter, MinQPS: s.AdaptiveMinQPS}
 	if s.BreakerDisabled {
 		l.MaxHold = 0
 	}
@@ -103,7 +103,7 @@ func (e *Engine) Adopt(n News) {
 	now := e.lock()
 	defer e.unlock()
 	s, u := e.Settings(), e.upstream(n.Upstream, now)
-	limit := now.Add(s.Breaker.MaxHint)
+	limit := now.Add(s.Breaker.MaxRetryAfter)
 	n.Plan.Start = sooner(latest(n.Plan.Start, now), limit)
 	hold := n.Plan.Start.Sub(now)
 

@@ -63,12 +63,12 @@ func (u *upstream) configure(now time.Time) {
 		u.learned.Reset()
 		u.quota, u.share = told.Quota{}, told.Share{}
 	}
-	u.quota.ResetBy(now.Add(s.Breaker.MaxHint))
+	u.quota.ResetBy(now.Add(s.Breaker.MaxRetryAfter))
 	u.share.Limit(now, s.planLimits())
-	if s.AdaptiveMinQPS > max(u.learned.Min, u.learned.QPS(now)) {
+	if s.AdaptiveMinQPS > max(u.learned.MinQPS, u.learned.QPS(now)) {
 		u.learned.Refund(now) // its turn was set at a rate that is now too low
 	}
-	u.learned.Min = s.AdaptiveMinQPS
+	u.learned.MinQPS = s.AdaptiveMinQPS
 	u.review(now)
 }
 
@@ -163,7 +163,7 @@ func (u *upstream) refused(now, started time.Time, hint time.Duration, again boo
 	u.strikes++
 	u.choosing, u.cooledAt = true, now
 	if !s.AdaptiveDisabled {
-		patience := u.learned.Blocked(now, min(hint, s.Breaker.MaxHint))
+		patience := u.learned.Blocked(now, min(hint, s.Breaker.MaxRetryAfter))
 		u.breaker.Trip(now.Add(min(patience, s.Breaker.MaxCooldown)))
 	}
 	u.dueAt = u.breaker.ReadyAt()

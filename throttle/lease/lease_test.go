@@ -407,7 +407,7 @@ func TestAnUpdateReachesWhatWasShared(t *testing.T) {
 		fields string
 		update throttle.Options
 	}{
-		{held, throttle.Options{BreakerMaxHint: 10 * time.Second}},
+		{held, throttle.Options{BreakerMaxRetryAfter: 10 * time.Second}},
 		{held, throttle.Options{BreakerDisabled: true}},
 		{slow, throttle.Options{AdaptiveMinQPS: 5}},
 		{slow, throttle.Options{AdaptiveDisabled: true}},
