@@ -14,8 +14,9 @@ import "regexp"
 // These are not throttling: a client's own limiter, a quota on things rather
 // than on calls, an eviction blocked by a disruption budget, and a watch cache
 // that is starting. Names, image references, URLs and quoted values give neither
-// a signal nor a hint. Free text that an error repeats without quotes cannot be
-// told from the upstream's own words, so format what users wrote with %q.
+// a signal nor a hint. Nor does a reference that go-containerregistry could not
+// parse. Other text that an error repeats without quotes cannot be told from the
+// upstream's own words, so format what users wrote with %q.
 //
 // Of several members' hints, the longest is reported. A hint that is a date
 // counts from now, and is zero once past. [Signal.Mixed] needs the members of a

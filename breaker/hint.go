@@ -23,7 +23,7 @@ var hintLeads = newPhrasebook(map[string][]string{
 		"rate|limit|quota|window will? be? reset after|in|at|on",
 		"resets after|in|at|on",
 		"expected available in",
-		"retry-after|retry_after|retryafter|retryafterseconds|retry_after_seconds|retrydelay|retry_delay seconds?",
+		"retry-after|retry_after|retryafter|retryafterseconds|retry_after_seconds|retrydelay|retry_delay : seconds?",
 		"retry delay",
 		"x-ratelimit-reset|ratelimit-reset",
 		"exceeded|limited|throttled|blocked until",
@@ -69,8 +69,9 @@ func quotaSpent(h http.Header) bool {
 }
 
 var (
-	isoDate  = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d(?:\.\d+)?) ?(?:([+-]\d\d):?(\d\d))?`)
-	httpDate = regexp.MustCompile(`^[A-Z][a-z]{2}, \d\d [A-Z][a-z]{2} \d{4} \d\d:\d\d:\d\d`)
+	isoDate   = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d(?:\.\d+)?) ?(?:([+-]\d\d):?(\d\d))?`)
+	httpDate  = regexp.MustCompile(`^[A-Z][a-z]{2}, \d\d [A-Z][a-z]{2} \d{4} \d\d:\d\d:\d\d`)
+	clockSpan = regexp.MustCompile(`^(\d\d):(\d\d):(\d\d(?:\.\d+)?)(?:$|[^\w ]| [^A-Z+-])`) // as .NET writes it
 	// One part of "1m30s", "1 hour and 5 minutes" or "'10' seconds".
 	spanPart = regexp.MustCompile(`^(?:,? (?:and )?)?(\d+(?:\.\d+)?)['"]? ?([a-zA-Zµμ]+)`)
 	// A number that counts nothing else, as it does in "after 3 attempts".
@@ -113,6 +114,9 @@ func parseHintDate(s string) (time.Time, bool) {
 }
 
 func parseHintSpan(s string) (total time.Duration, ok bool) {
+	if m := clockSpan.FindStringSubmatch(s); m != nil && m[1] == "00" { // any other hour may be a time of day
+		return spanOf(m[2], "m") + spanOf(m[3], "s"), true
+	}
 	for m := spanPart.FindStringSubmatch(s); m != nil; m = spanPart.FindStringSubmatch(s) {
 		unit, known := spanUnits[strings.ToLower(m[2])]
 		if !known {

@@ -52,15 +52,21 @@ var wording = newPhrasebook(map[strength][]string{
 		"violate|violates ~ disruption budget",
 		"storage is : re? : initializing|reinitializing",
 		"lease count quota exceeded",
+		"standby : true",
 		// No answer at all.
 		"expected|want|exit|exited with? http? status? code? 429",
+		"429 is not allowed|valid|supported|a|one",
 	},
 
 	prose: {
 		"too many concurrent|simultaneous|parallel|api|http|login|read|write? requests",
 		"too many api calls",
 		"requested|called too many times",
-		"too frequent|frequently",
+		callNouns + "|operation|access|api|called|requested|accessed|invoked|queried|sent ~ too frequent|frequently",
+		"too frequent ~ " + callNouns,
+		"400|403|503 : <code>",
+		"retry-after ~~ allowed : <path>", // GitHub's registry
+		"denied|unauthorized|registry : <code> $",
 		"requests|submitted too quickly|fast",
 		"slow down $",
 
@@ -85,9 +91,9 @@ var wording = newPhrasebook(map[strength][]string{
 		"rate exceeded $",
 		"rate exceeded for",
 		"rate for|of ~ exceeded",
-		"request|call rate is? too high|large",
+		"request|call rate is? too? high|large",
 		"reduce ~ request rate",
-		"request|requests|call|api|throughput|qps|rps limit|quota is|was|has? been? exceeded|reached",
+		"request|requests|call|api|throughput|qps|rps limit|quota is|was|has? been? exceeded|reached|exhausted",
 		"exceeded ~ request|throughput rate",
 		"exceeded ~ provisioned throughput",
 		"throughput for ~ was exceeded",
@@ -100,6 +106,7 @@ var wording = newPhrasebook(map[strength][]string{
 		"number of ~ requests ~~ exceeded ~~ interval|again", // Azure
 		"ingress|egress is over the account limit",
 		"resource has been exhausted", // Google
+		"resource exhausted : please? try again later",
 		"resourceexhausted|resource_exhausted ~~ ratelimit|ratelimited|rate-limited|throttled|throttling|qps|rps",
 		"resourceexhausted|resource_exhausted ~~ rate limit|limiting|limiter",
 		"resourceexhausted|resource_exhausted ~~ request limit|quota|rate",
@@ -117,6 +124,7 @@ var wording = newPhrasebook(map[strength][]string{
 		"rate : wait",
 		"breaker|gobreaker|half-open ~~ too many requests $",
 		"cpu ~ throttled|throttling",
+		"throttled on|for cpu",
 		"error|failure|success|loss|sample|frame rate !limit|limits|limited",
 		"rate limit ~ must|should|cannot",
 		refusalMark, // the words around it are about it
@@ -124,7 +132,7 @@ var wording = newPhrasebook(map[strength][]string{
 
 	weak: {
 		"^ <code> $",
-		"error|exception|type : <code>",
+		"error|exception|type|desc : <code>",
 		"error|code : ratelimited|throttled $",
 		"error|err|errors|failed|returned|responded|replied|answered|received : with? a? 429 $",
 		"code|returned|responded|received|got : with? a? 429 from|for|when|while|on|after|instead",
@@ -145,7 +153,8 @@ var wording = newPhrasebook(map[strength][]string{
 		"already exists",
 		"manifest|name|blob unknown",
 		"invalid|unsupported|forbidden|unauthorized|denied|refused|missing|bytes",
-		"name|named|kind|namespace|tag|label|key|value : <code>",
+		"name|named|kind|namespace|tag|label|key|value|gate|condition|env|alarm|metric : <code>",
+		"429 : unexpected token",
 		"<code> : context|dial|connection|timeout|eof",
 		"<code> : " + judgedMark + "|" + refusalMark,
 	},

@@ -64,6 +64,7 @@ type wordLexer struct {
 	braces int     // open ones: a JSON body is one statement, however it is laid out
 	lists  int     // open square brackets, where a comma parts an aggregate's members
 	echo   bool    // past "value:", where braces hold the user's object
+	muted  bool    // past a parser's complaint, where the rest is its input, unquoted
 }
 
 func (l *wordLexer) scan(s string, depth int) {
@@ -107,7 +108,16 @@ func (l *wordLexer) escape(s string) int {
 	return 1
 }
 
+// echoLeads end the errors of go-containerregistry that go on to repeat a reference.
+var echoLeads = [][2]string{
+	{"parse", "reference"}, {"uri", "authorities"}, {"characters", quotedClass}, {"in", "length"},
+	{"url", "scheme"}, {pathClass, "saw"},
+}
+
 func (l *wordLexer) punctuation(c byte) {
+	if c == ':' || c == '(' {
+		l.muted = l.muted || slices.Contains(echoLeads, [2]string{l.last(2), l.last(1)})
+	}
 	gap := pauseGap
 	switch c {
 	case ' ', '\t', '\r', '"', '\'', '`':
@@ -182,7 +192,7 @@ func (l *wordLexer) awaitsAnswer(quote byte) bool {
 	previous := l.last(2)
 	rejected := slices.Contains([]string{"invalid", "unknown", "unsupported", "unrecognized"}, previous)
 	switch l.last(1) {
-	case "error", "err", "errors", "rawerror", "failed", "response", "body", "returned", "stderr", "cause":
+	case "error", "err", "errors", "rawerror", "failed", "response", "body", "returned", "stderr", "cause", "oauth2":
 		return true
 	case "code", "errorcode", "error_code", "reason", "status", "retry-after", "retry_after", "retryafter", "retrydelay":
 		return !rejected
@@ -199,7 +209,7 @@ func (l *wordLexer) awaitsAnswer(quote byte) bool {
 }
 
 func (l *wordLexer) emit(text, source string) {
-	if l.echo && l.braces > 0 {
+	if l.muted || l.echo && l.braces > 0 {
 		text = quotedClass
 	}
 	l.words = append(l.words, textWord{text: text, source: source, before: l.gap})
@@ -239,7 +249,7 @@ func wordLength(s string) int {
 func isFieldName(s string) bool {
 	return slices.Contains([]string{
 		"Code", "ErrorCode", "Status", "StatusCode", "statusCode", "HTTPStatusCode",
-		"Reason", "Message", "RetryAfter", "Retry-After",
+		"Reason", "Message", "RetryAfter", "Retry-After", "seconds",
 	}, s)
 }
 
