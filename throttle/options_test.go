@@ -140,10 +140,23 @@ func TestAHugeValueIsRefusedBriefly(t *testing.T) {
 }
 
 func TestAURLInASettingIsRefusedWithoutItsCredentials(t *testing.T) {
-	_, err := Options{}.WithData(map[string]string{"THROTTLE_UPSTREAM": "https://robot:s3cret@quay.io:qps=5"})
-	if mentions(t, err, "not a URL"); strings.Contains(fmt.Sprint(err), "s3cret") {
-		t.Error(err)
+	for _, name := range []string{
+		"https://robot:s3cret@quay.io", "https://robot:a@s3cret==@quay.io", "robot:s3cret@quay.io", "https://quay.io/?token=s3cret",
+	} {
+		_, err := Options{}.WithData(map[string]string{"THROTTLE_UPSTREAM": name + ":qps=5"})
+		if mentions(t, err, "not a URL"); strings.Contains(fmt.Sprint(err), "s3cret") {
+			t.Error(err)
+		}
 	}
+}
+
+func TestValuesThatCannotMeanWhatTheySeemToAreRefused(t *testing.T) {
+	_, err := Options{}.WithData(map[string]string{
+		"THROTTLE_CONTROLLER":       "a:upstream=aws b:pause=1s",
+		"THROTTLE_UPSTREAM":         "*.quay.io:qps=5",
+		"THROTTLE_BREAKER_PATTERNS": ".+",
+	})
+	mentions(t, err, `upstream of "a" must have no`, `"*.quay.io" must have no`, "would match every error")
 }
 
 func TestAFlagBeatsItsVariableWhicheverIsReadFirst(t *testing.T) {

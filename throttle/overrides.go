@@ -45,11 +45,15 @@ var upstreamCeilings = overrides(map[string]attribute[UpstreamOptions]{
 	"burst": attributeOf(counts, func(u *UpstreamOptions) *int { return &u.Burst }),
 })
 
+var errNotAName = fmt.Errorf("must be a name or a host, not a URL, in at most %d bytes of UTF-8", names.MaxLength)
+
 var plainNames = kind[string]{
 	parse: func(text string) (string, error) { return text, nil },
 	check: func(name string) error {
 		if names.Clean(name) != name {
-			return fmt.Errorf("must be a name or a host, not a URL, in at most %d bytes of UTF-8", names.MaxLength)
+			return errNotAName
+		} else if strings.ContainsAny(name, "*=") {
+			return errors.New(`must have no "*" or "=": there are no wildcards, and entries are separated by ";"`)
 		}
 		return nil
 	},
@@ -68,6 +72,10 @@ type overrideTable[T any] struct {
 }
 
 func (t overrideTable[T]) parse(text string) (map[string]T, error) {
+	// Before it is split, since the parts of a password would be quoted as keys.
+	if strings.Contains(text, "://") || strings.Contains(text, "=@") {
+		return nil, fmt.Errorf("each name %w", errNotAName)
+	}
 	all := map[string]T{}
 	var name string
 	var faults []error

@@ -146,12 +146,16 @@ func (s setting) fault(as, value string, cause error) error {
 	return fmt.Errorf("%s: bad value %s: %w (for example %s)", as, quote(value), cause, s.example)
 }
 
-var userinfo = regexp.MustCompile(`//[^/@\s]*@`)
+var (
+	userinfo = regexp.MustCompile(`(//)\S*@|(^|[\s,;=])[^\s,;=:]*:\S*@`)
+	query    = regexp.MustCompile(`\?[\w.-]+=\S*`)
+)
 
 // quote shows the start of a user's text, as text, without a URL's credentials.
 func quote(text string) string {
 	const most = 200
-	text = userinfo.ReplaceAllString(text[:min(len(text), maxText)], "//***@")
+	text = userinfo.ReplaceAllString(text[:min(len(text), maxText)], "$1$2***@")
+	text = query.ReplaceAllString(text, "?***")
 	if len(text) > most {
 		return fmt.Sprintf("%q...", text[:most])
 	}

@@ -195,7 +195,7 @@ func compile(list []string) ([]*regexp.Regexp, error) {
 	var faults []error
 	for _, pattern := range list {
 		re, err := regexp.Compile(pattern)
-		if err == nil && re.MatchString("") {
+		if err == nil && (re.MatchString("") || re.MatchString("x") && re.MatchString("EOF")) {
 			err = fmt.Errorf("%s would match every error", quote(pattern))
 		}
 		compiled, faults = append(compiled, re), append(faults, err)

@@ -26,3 +26,16 @@ func TestLongNamesStayApart(t *testing.T) {
 		t.Error("two names became one")
 	}
 }
+
+func TestCleanDropsCredentials(t *testing.T) {
+	for name, want := range map[string]string{
+		"https://robot:s3cret@quay.io/v2": "quay.io",
+		"robot:s3@cret@quay.io":           "quay.io",
+		"quay.io/v2?token=s3cret":         "quay.io/v2",
+		"tenant@example.com":              "tenant@example.com",
+	} {
+		if got := Clean(name); got != want {
+			t.Errorf("%q became %q, want %q", name, got, want)
+		}
+	}
+}
