@@ -82,7 +82,8 @@ type Options struct {
 	// [breaker.Classifier] does.
 	BreakerMatcher func(error) breaker.Signal
 	// OnStateChange is called, in order, when an upstream's [State] changes. It
-	// runs on a worker or a timer, outside any lock, and should return quickly.
+	// runs on a timer or inside any call to the library, Do included, so it should
+	// return quickly and take no lock that such a caller may hold.
 	OnStateChange func(UpstreamStatus)
 
 	flagged uint64   // bit i is set once a flag has given settings[i]
@@ -102,7 +103,9 @@ type ControllerOptions struct {
 // learned.
 type UpstreamOptions struct {
 	// QPS counts calls where Transport or Do sees them, and otherwise the
-	// reconciles of the controllers that have this upstream as their own.
+	// reconciles of the controllers that have this upstream as their own. It holds
+	// on average: a reconcile that has made one call is let finish, and the next
+	// waits the longer for it.
 	QPS float64
 	// Burst is how many QPS allows at once after a lull. The default is 1.
 	Burst int

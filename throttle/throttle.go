@@ -76,9 +76,10 @@ func (t *Throttle) Update(o Options) error {
 // and returns the call's error unchanged. It takes no slot, pause or global turn.
 //
 // While the breaker is open, or if the upstream's next turn is more than a second
-// away, Do returns a [*breaker.RefusedError] without calling. After any refusal
-// inside a wrapped reconcile, the key waits for the upstream and runs again,
-// whatever the reconciler returns.
+// away, Do returns a [*breaker.RefusedError] without calling. But a wrapped
+// reconcile that has made one call is not refused the rest for the rate. After any
+// refusal inside one, the key waits for the upstream and runs again, whatever the
+// reconciler returns.
 //
 // The name appears in logs and metrics. An empty one means "default".
 func (t *Throttle) Do(ctx context.Context, upstream string, call func(context.Context) error) error {

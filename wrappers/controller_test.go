@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
@@ -236,5 +237,48 @@ func TestWithoutABreakerKeysBackOffSingly(t *testing.T) {
 		pass(3 * time.Minute)
 		equal(t, "done", len(r.done("k")), 5)
 		equal(t, "trips", r.upstream("default").Trips, 0)
+	})
+}
+
+func TestWrappingTwiceUnderTwoNamesTakesOneSlot(t *testing.T) {
+	once(t, throttle.Options{MaxConcurrent: 1}, func(t *testing.T, r *rig) {
+		work := asReconciler(r.record("c", takes(time.Second)))
+		o, inner := wrappers.Controller(r.Throttle, "a", r.options(1), work)
+		o.Reconciler = wrappers.Reconciler(r.Throttle, "b", inner)
+		r.control(o).add("outside")
+		p, outer := wrappers.Controller(r.Throttle, "c", r.options(1), wrappers.Reconciler(r.Throttle, "d", work))
+		p.Reconciler = outer
+		r.control(p).add("inside")
+		pass(3 * time.Second)
+		equal(t, "done", len(r.done("")), 2)
+	})
+}
+
+func TestMiddlewareMayCallTheReconcilerAgain(t *testing.T) {
+	type attempt struct{}
+	once(t, throttle.Options{MaxConcurrent: 1}, func(t *testing.T, r *rig) {
+		o, inner := wrappers.Controller(r.Throttle, "c", r.options(1), asReconciler(r.record("c", func(ctx context.Context, _ string) error {
+			if ctx.Value(attempt{}) == 1 {
+				return errOrdinary
+			}
+			return r.Do(ctx, "api", func(ctx context.Context) error { return r.failsUntil(time.Second, refusedFor(time.Minute))(ctx, "") })
+		})))
+		o.Reconciler = reconcile.TypedFunc[string](func(ctx context.Context, key string) (reconcile.Result, error) {
+			_, _ = inner.Reconcile(context.WithValue(ctx, attempt{}, 1), key)
+			return inner.Reconcile(context.WithValue(ctx, attempt{}, 2), key)
+		})
+		r.control(o).add("k")
+		pass(2 * time.Minute)
+		equal(t, "calls, in two runs", len(r.ran("k")), 4)
+		equal(t, "done", len(r.done("k")), 1)
+	})
+}
+
+func TestAPanicInWithUrgentIsLogged(t *testing.T) {
+	each(t, everyKind, throttle.Options{}, func(t *testing.T, r *rig) {
+		r.start("c", 1, takes(0), wrappers.WithUrgent(func(string) bool { panic("no such object") })).add("k")
+		pass(time.Second)
+		equal(t, "done", len(r.done("k")), 1)
+		between(t, "lines", r.logged("no such object"), 1, 2)
 	})
 }

@@ -11,12 +11,14 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
+	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 )
 
 // The tests in this file are about what the engineer on call can see and change.
@@ -175,5 +177,36 @@ func TestTwoThrottlesShareARegistry(t *testing.T) {
 		}
 		equal(t, "refusals", metric(r.registry, "refusals_total", "aws"), 2)
 		runtime.KeepAlive(second)
+	})
+}
+
+func TestUpdateShortensARetryAfterForEveryWaiter(t *testing.T) {
+	for _, o := range []throttle.Options{{}, {BreakerDisabled: true}} {
+		each(t, everyKind, o, func(t *testing.T, r *rig) {
+			r.start("c", 2, r.failsUntil(time.Second, refusedFor(time.Hour))).add(keys("k", 10)...)
+			pass(time.Minute)
+			next := o
+			next.BreakerMaxRetryAfter = time.Second
+			equal(t, "error", r.Update(next), nil)
+			pass(6 * time.Minute)
+			equal(t, "done", len(r.done("k")), 10)
+		})
+	}
+}
+
+func TestAStoppedControllerIsForgotten(t *testing.T) {
+	each(t, everyKind, throttle.Options{}, func(t *testing.T, r *rig) {
+		informer := new([1 << 10]byte)
+		kept := weak.Make(informer)
+		l := r.start("c", 2, r.failsUntil(time.Hour, refusedFor(time.Minute)), wrappers.WithUrgent(func(string) bool { return informer[0] > 0 }))
+		l.add(keys("k", 50)...)
+		pass(5 * time.Second)
+		l.stop()
+		r.loops = nil
+		pass(time.Hour)
+		equal(t, "waiting", r.Status().Controllers[0].Waiting, 0)
+		runtime.GC()
+		equal(t, "whether its hooks were freed", kept.Value() == nil, true)
+		runtime.KeepAlive(r)
 	})
 }

@@ -14,15 +14,15 @@ type Option[K comparable] struct{ apply func(*engine.Hooks[K]) }
 // respect the cap, the pause and the global rate.
 //
 // It is asked again on each event, so it should be quick, as a read from an
-// informer's cache is. An urgent key that is itself refused waits like any other
+// informer's cache is. A panic in it is logged, and counts as false. An urgent key that is itself refused waits like any other
 // until its next event.
 func WithUrgent[K comparable](urgent func(key K) bool) Option[K] {
 	return Option[K]{func(h *engine.Hooks[K]) { h.Urgent = urgent }}
 }
 
 // WithOnHold calls f when a key is refused, or arrives while its controller's
-// breaker is open, so that f can set a condition or send an Event. It runs on a
-// worker or a timer, outside any lock, and should return quickly.
+// breaker is open, so that f can set a condition or send an Event. It runs as
+// [throttle.Options.OnStateChange] does, and should return quickly.
 func WithOnHold[K comparable](f func(key K, hold Hold)) Option[K] {
 	return Option[K]{func(h *engine.Hooks[K]) {
 		if f != nil {

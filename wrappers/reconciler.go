@@ -19,11 +19,18 @@ import (
 //     such keys are polled and come back in no particular order. An early event
 //     still does not get past the gate.
 //   - It cannot apply the workers setting.
+//
+// Behind a [Queue], or around middleware that hides a wrapped reconciler, give it
+// the same name as the other wrapper. Otherwise each takes a slot of its own.
 func Reconciler[R comparable](t *throttle.Throttle, name string, r reconcile.TypedReconciler[R], opts ...Option[R]) reconcile.TypedReconciler[R] {
 	if t == nil || r == nil {
 		return r
 	}
-	return &reconciler[R]{door: engine.NewDoor(engine.Of(t), name, hooks(opts)), next: r}
+	var inner *engine.Door[R]
+	if twice, ok := r.(*reconciler[R]); ok {
+		inner = twice.door
+	}
+	return &reconciler[R]{door: engine.NewDoor(engine.Of(t), name, hooks(opts), inner), next: r}
 }
 
 type reconciler[R comparable] struct {

@@ -205,3 +205,19 @@ func TestAnUpdateShortensTheWaitForAQuota(t *testing.T) {
 		equal(t, "wait after the update", time.Until(r.upstream("quay.io").Until), time.Minute)
 	})
 }
+
+func TestAnswersWithNoQuotaHeadersDoNotSpendTheQuota(t *testing.T) {
+	once(t, throttle.Options{}, func(t *testing.T, r *rig) {
+		transport := wrappers.Transport(r.Throttle, roundTripper(func(req *http.Request) (*http.Response, error) {
+			resp := &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}
+			if req.URL.Path == "/manifest" {
+				resp.Header = header("RateLimit-Limit: 100;w=21600", "RateLimit-Remaining: 76;w=21600")
+			}
+			return resp, nil
+		}))
+		for _, path := range append([]string{"manifest"}, keys("blob", 100)...) {
+			_ = must(transport.RoundTrip(request("https://hub.test/" + path))).Body.Close()
+		}
+		equal(t, "time", r.now(), 0)
+	})
+}

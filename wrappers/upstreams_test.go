@@ -183,6 +183,81 @@ func TestAnyOtherRefusalHoldsTheController(t *testing.T) {
 	})
 }
 
+func TestARefusalOfLongAgoDoesNotHoldAController(t *testing.T) {
+	for _, o := range []throttle.Options{{}, {AdaptiveDisabled: true}} {
+		each(t, everyKind, o, func(t *testing.T, r *rig) {
+			l := r.start("once", 1, r.failsUntil(50*time.Millisecond, errRefused))
+			l.add("early")
+			pass(time.Hour)
+			r.start("trips", 1, script(refusedFor(time.Hour))).add("trips")
+			pass(time.Second)
+			l.add("late")
+			pass(time.Second)
+			equal(t, "done", len(r.done("late")), 1)
+		})
+	}
+}
+
+func TestAnUnrelatedRefusalWithNoContextIsNotClaimed(t *testing.T) {
+	for upstream, guard := range map[string]func(*rig, context.Context, func(context.Context) error) error{
+		"aws": func(r *rig, ctx context.Context, call func(context.Context) error) error {
+			return r.Do(ctx, "aws", call)
+		},
+		"default": func(_ *rig, ctx context.Context, call func(context.Context) error) error { return call(ctx) },
+	} {
+		each(t, controllers, throttle.Options{}, func(t *testing.T, r *rig) {
+			r.start("c", 1, func(ctx context.Context, key string) error {
+				return guard(r, ctx, func(ctx context.Context) error {
+					time.Sleep(time.Second)
+					return r.failsUntil(2*time.Second, refusedFor(10*time.Second))(ctx, key)
+				})
+			}).add("k")
+			pass(500 * time.Millisecond)
+			_ = r.registry429(time.Hour, "3600").get(context.Background(), "bad.test")
+			pass(time.Minute)
+			equal(t, "refusals by "+upstream, r.upstream(upstream).Refusals, 1)
+			equal(t, "done", len(r.done("k")), 1)
+		})
+	}
+}
+
+func TestACrowdWithNoContextCannotRideOnOneReconcile(t *testing.T) {
+	once(t, throttle.Options{Upstreams: map[string]throttle.UpstreamOptions{"api": {QPS: 1}}}, func(t *testing.T, r *rig) {
+		r.start("c", 1, func(ctx context.Context, _ string) error {
+			defer time.Sleep(10 * time.Second)
+			return r.Do(ctx, "api", succeed)
+		}).add("k")
+		pass(time.Millisecond)
+		var sent atomic.Int32
+		var crowd sync.WaitGroup
+		for range 200 {
+			crowd.Go(func() { _ = r.Do(context.Background(), "api", func(context.Context) error { sent.Add(1); return nil }) })
+		}
+		crowd.Wait()
+		between(t, "calls", int(sent.Load()), 1, 17)
+		pass(time.Minute)
+	})
+}
+
+func TestALongReconcileFromBeforeATripCanProbe(t *testing.T) {
+	each(t, controllers, throttle.Options{}, func(t *testing.T, r *rig) {
+		var refused atomic.Int32
+		r.start("c", 1, func(ctx context.Context, _ string) error {
+			for range 20 {
+				if r.Do(ctx, "api", succeed) != nil {
+					refused.Add(1)
+				}
+				time.Sleep(2 * time.Second)
+			}
+			return nil
+		}).add("k")
+		pass(time.Second)
+		_ = r.Do(context.Background(), "api", func(context.Context) error { return refusedFor(2 * time.Second) })
+		pass(2 * time.Minute)
+		equal(t, "polls refused in a cooldown of two seconds", refused.Load(), 1)
+	})
+}
+
 func TestAdmittedWorkIsNotStoppedHalfWay(t *testing.T) {
 	o := throttle.Options{Upstreams: map[string]throttle.UpstreamOptions{"Good.test": {QPS: 0.2}}}
 	for name, shape := range map[string]func(work) work{"with a context": func(w work) work { return w }, "with none": withoutContext} {
@@ -277,11 +352,14 @@ func TestALocalRefusalIsConstantAndFeedsNoBreaker(t *testing.T) {
 	})
 }
 
-func TestAForgedRefusalMakesNoUpstreamAndDoesNotSpin(t *testing.T) {
-	each(t, everyKind, throttle.Options{}, func(t *testing.T, r *rig) {
-		r.start("c", 1, func(context.Context, string) error { return &breaker.RefusedError{Upstream: "made-up"} }).add("k")
+func TestAForgedRefusalIsAnOrdinaryError(t *testing.T) {
+	each(t, controllers, throttle.Options{}, func(t *testing.T, r *rig) {
+		r.start("c", 1, func(_ context.Context, key string) error {
+			return fmt.Errorf("invalid image %q", &breaker.RefusedError{Upstream: key})
+		}).add("made-up", "default")
 		pass(time.Minute)
-		between(t, "runs", len(r.ran("k")), 2, 125)
+		between(t, "runs", len(r.ran("")), 4, 30)
+		equal(t, "error lines", r.logged("Reconciler error"), len(r.ran("")))
 		equal(t, "upstreams", len(r.Status().Upstreams), 1)
 	})
 }

@@ -189,11 +189,14 @@ func (a *Admission) note(now time.Time, sig breaker.Signal) {
 		return
 	}
 	if sig.Local {
-		// Text can be forged, so it only ever finds an upstream and makes none.
-		a.hold(a.e.upstreams[sig.Upstream])
+		// Text can be forged. Unless it is borne out, it is an ordinary error.
+		if u := a.e.upstreams[sig.Upstream]; u.holdsBack(now) {
+			a.hold(u)
+		}
 		return
 	}
-	if s, ok := a.e.claimStray(a.started, itemLevel); ok {
+	sameHint := func(s stray) bool { return sig.RetryAfter == 0 || (s.hint-sig.RetryAfter).Abs() < 2*time.Second }
+	if s, ok := a.e.claimStray(a.started, itemLevel, sameHint); ok {
 		a.hold(s.u)
 		a.inherit(s, now)
 		return
@@ -246,5 +249,5 @@ func Note(ctx context.Context, err error) bool {
 	}
 	a.note(now, sig)
 	a.e.dispatch(now)
-	return true
+	return a.held
 }

@@ -14,6 +14,10 @@ import (
 // holding a mutex, and is holding a worker.
 const patience = time.Second
 
+// maxBorrowers is how many calls with no context may wait at once as part of one
+// visit. More than that are likely to be someone else's.
+const maxBorrowers = 16
+
 // Call is one guarded call to an upstream, and the context of the work inside.
 type Call struct {
 	context.Context
@@ -130,6 +134,7 @@ func (e *Engine) begin(ctx context.Context, name string, l level, optional bool)
 		}
 		at, ok := c.admit(now, deadline)
 		if !ok {
+			c.u.heldBackAt = now
 			c.stop(c.u)
 			return c, &breaker.RefusedError{Upstream: c.u.name}
 		}
@@ -158,17 +163,18 @@ func (e *Engine) begin(ctx context.Context, name string, l level, optional bool)
 func (c *Call) admit(now, deadline time.Time) (at time.Time, ok bool) {
 	a, u := c.a, c.u
 	ready := u.readyAt(now)
-	v := a.visiting(u)
-	if v != nil && v.refused() && !a.past.alone() {
-		// Clients retry by themselves. The key will be retried anyway.
-		if now.Before(v.restAt) {
-			return at, false
-		}
+	state, v := u.breaker.State(now), a.visiting(u)
+	retries := v != nil && v.refused() && !a.past.alone()
+	if retries && now.Before(v.restAt) {
+		return at, false // clients retry by themselves, and the key will be retried anyway
+	}
+	// Work from before the trip may be all there is to probe with.
+	if retries || v != nil && state == breaker.HalfOpen && !u.isProbe(v) && !ready.After(now) {
 		a.leave(v, now)
 		a.visits, v = slices.DeleteFunc(a.visits, func(w *visit) bool { return w.u == u }), nil
 	}
-	state, payer := u.breaker.State(now), v
-	if c.own {
+	payer := v
+	if c.own && (c.underWay || !c.waited && u.midway < maxBorrowers*len(u.lenders)) {
 		payer = u.lender(c.level, state)
 	}
 	c.underWay = payer != nil || state == breaker.Closed && a.past.hasHadTurn(u)
@@ -266,6 +272,8 @@ func (c *Call) end(answer Answer) *upstream {
 		allowance := *answer.Allowance
 		allowance.Reset = min(allowance.Reset, e.Settings().Breaker.MaxRetryAfter)
 		u.quota.Observe(now, c.number, allowance)
+	} else if c.level == requestLevel && answer.Reached && !answer.Throttled {
+		u.quota.Uncounted()
 	}
 	for g := c.outer; g != nil && answer.Reached; g = g.outer {
 		g.shadowed = g.shadowed || g.u == u
@@ -290,7 +298,7 @@ func (c *Call) end(answer Answer) *upstream {
 
 // refused records a refusal, unless a guard inside with no context already has.
 func (c *Call) refused(now time.Time, hint time.Duration) {
-	s, counted := c.a.e.claimStray(c.started, c.level)
+	s, counted := c.a.e.claimStray(c.started, c.level, func(s stray) bool { return s.u == c.u })
 	switch {
 	case !counted:
 		c.a.refuse(c.v, now, hint)

@@ -13,14 +13,15 @@ import (
 type controller struct {
 	e      *Engine
 	name   string
-	gates  []contender
+	gates  []contender // those that have keys
 	queues []contender // those whose running items its reconciler can claim
 	pause  pacing.Pause
 
 	// home answers for the refusals that name no upstream. It governs the
 	// controller only from the first of those until it has let go.
-	home  *upstream
-	bound bool
+	home      *upstream
+	bound     bool
+	refusedAt time.Time
 
 	unpaced bool // whether the options give it no pause, rate or ceiling
 	walks   uint // items that have walked in
@@ -66,7 +67,18 @@ func (c *controller) configure(now time.Time) {
 		home.users++
 		c.home, c.bound = home, home.adopted
 	}
+	for _, g := range c.gates {
+		g.configure(now)
+	}
 	c.unpaced = s.Pause == 0 && c.e.rate.QPS() == 0 && c.home.ceiling.QPS() == 0
+}
+
+// sweep forgets the keys that never came back, and so the gates of controllers
+// that have stopped.
+func (c *controller) sweep(now time.Time) {
+	for _, g := range slices.Clone(c.gates) {
+		g.sweep(now)
+	}
 }
 
 // governor returns the upstream that every item has to pass, if there is one.
@@ -79,10 +91,17 @@ func (c *controller) governor() *upstream {
 
 // bind puts the controller under its home upstream.
 func (c *controller) bind(now time.Time) *upstream {
+	// What others met long ago must not make them wait for this refusal.
+	const memory = 5 * time.Minute
+	if c.home.review(now); c.home.state == Healthy {
+		for _, other := range c.e.controllers {
+			other.bound = other.bound && (other.home != c.home || now.Sub(other.refusedAt) < memory)
+		}
+	}
 	if c.governor() == nil && !c.streak.since.IsZero() && now.Sub(c.streak.last) < time.Minute {
 		c.home.learned.Credit(now, c.streak.since, c.streak.items)
 	}
-	c.bound, c.streak = true, streak{}
+	c.bound, c.refusedAt, c.streak = true, now, streak{}
 	return c.home
 }
 

@@ -11,7 +11,8 @@ import (
 // rate, and is told to come back later if its upstream is far from ready.
 type Door[K comparable] struct {
 	gate[K]
-	callers int // the most that have been here at once, taken to be the workers
+	names   []*controller // whose queues it claims from
+	callers int           // the most that have been here at once, taken to be the workers
 }
 
 // Pass is an item that a [Door] has let in.
@@ -19,12 +20,15 @@ type Pass[K comparable] struct {
 	a     *Admission // nil inside an item that is already admitted
 	queue *Queue[K]  // that admitted the item, if one did
 	past  *entry[K]
+	again bool // whether an earlier pass has the admission as its context
 }
 
 // Context returns the context to give to the reconciler, in place of ctx.
 func (p Pass[K]) Context(ctx context.Context) context.Context {
 	if p.a == nil {
 		return ctx
+	} else if p.again {
+		return &Call{Context: ctx, a: p.a}
 	}
 	return p.a
 }
@@ -32,10 +36,14 @@ func (p Pass[K]) Context(ctx context.Context) context.Context {
 // Requeue is the delay that stands for "held" when a queue has the retry in hand.
 const Requeue = time.Second + time.Nanosecond
 
-// NewDoor returns a gate for the named controller's reconciler.
-func NewDoor[K comparable](e *Engine, name string, hooks Hooks[K]) *Door[K] {
+// NewDoor returns a gate for the named controller's reconciler. If that has a door
+// already, pass it as inner.
+func NewDoor[K comparable](e *Engine, name string, hooks Hooks[K], inner *Door[K]) *Door[K] {
 	d := &Door[K]{}
 	d.init(e, name, hooks, host[K]{idle: d.idle, started: d.started, sendsAway: true})
+	if d.names = []*controller{d.ctl}; inner != nil && inner.e == e {
+		d.names = append(d.names, inner.names...)
+	}
 	return d
 }
 
@@ -55,9 +63,9 @@ func (d *Door[K]) started(n *entry[K]) {
 // admission the caller must call Leave, or Abandon.
 func (d *Door[K]) Enter(ctx context.Context, key K) (p Pass[K], retry time.Duration) {
 	outer, _ := d.e.scope(ctx)
-	urgent := d.hooks.Urgent != nil && d.hooks.Urgent(key)
+	urgent := d.isUrgent(key)
 	d.e.mu.Lock()
-	if outer == nil && len(d.keys) == 0 && d.ctl.walkIn() {
+	if outer == nil && len(d.keys) == 0 && len(d.names) == 1 && d.ctl.walkIn() {
 		a := &Admission{Context: ctx, e: d.e, ctl: d.ctl, started: d.e.seen}
 		d.e.mu.Unlock()
 		return Pass[K]{a: a}, 0
@@ -66,16 +74,33 @@ func (d *Door[K]) Enter(ctx context.Context, key K) (p Pass[K], retry time.Durat
 	if outer != nil && outer.ctl != nil && !outer.ended {
 		return p, 0
 	}
-	for _, c := range d.ctl.queues {
-		if q, ok := c.(*Queue[K]); ok {
-			if a := q.claim(ctx, key); a != nil {
-				return Pass[K]{a: a, queue: q}, 0
-			}
-		}
+	if p = d.claim(ctx, key); p.a != nil {
+		return p, 0
 	}
 	now := d.e.now()
 	d.e.dropOldStrays(now)
 	return d.wait(ctx, key, urgent, now)
+}
+
+// claim takes over the admission that the key got in a queue, if it did.
+func (d *Door[K]) claim(ctx context.Context, key K) (p Pass[K]) {
+	for _, c := range d.names {
+		for _, g := range c.queues {
+			q, ok := g.(*Queue[K])
+			if !ok {
+				continue
+			}
+			switch a := q.admission(key); {
+			case a == nil:
+			case !a.claimed:
+				a.Context, a.claimed = ctx, true
+				return Pass[K]{a: a, queue: q}
+			case a.judged: // middleware calls the reconciler again, and has the slot already
+				p = Pass[K]{a: a, queue: q, again: true}
+			}
+		}
+	}
+	return p
 }
 
 // wait stands in line. It is called with the lock held, and returns with it.
@@ -152,7 +177,9 @@ func (d *Door[K]) comeBack(n *entry[K], now time.Time) time.Duration {
 		spread = 0 // nothing is learned from its refusal until it is back
 	}
 	n.due = latest(n.due, now)
-	return max(latest(d.heldUntil(n, now), now).Sub(now), shortest) + rand.N(spread+1)
+	// An update can end a long hold, and has no other way to bring the key back.
+	const recheck = 5 * time.Minute
+	return min(max(latest(d.heldUntil(n, now), now).Sub(now), shortest), recheck) + rand.N(spread+1)
 }
 
 // Leave ends an item with its result. final says that the caller will not retry

@@ -46,6 +46,9 @@ type contender interface {
 	start(now time.Time) (started bool, retry time.Time)
 	// survey adds the gate's waiting keys to a status.
 	survey(s *survey)
+	// configure applies new settings to the keys that are resting.
+	configure(now time.Time)
+	sweep(now time.Time)
 }
 
 // New returns an engine. onChange may be nil.

@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"container/heap"
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/metrics"
@@ -23,8 +25,9 @@ type gate[K comparable] struct {
 	host  host[K]
 
 	keys    map[K]*entry[K]
-	most    int // the largest len(keys) since the map was made
-	sweepAt int // the len(keys) at which to look for keys that never came back
+	listed  bool // whether it is among its controller's gates
+	most    int  // the largest len(keys) since the map was made
+	sweepAt int  // the len(keys) at which to look for keys that never came back
 
 	// A waiting key is in exactly one line.
 	urgent, plain, resting line[K]
@@ -60,7 +63,29 @@ func (g *gate[K]) init(e *Engine, name string, hooks Hooks[K], h host[K]) {
 	defer e.unlock()
 	*g = gate[K]{e: e, ctl: e.controller(name, now), hooks: hooks, host: h}
 	g.keys, g.held, g.resting.resting = map[K]*entry[K]{}, map[*upstream]*line[K]{}, true
-	g.ctl.gates = append(g.ctl.gates, g)
+	g.ctl.sweep(now)
+}
+
+// isUrgent asks the user's function. A queue has no controller around it to
+// recover a panic.
+func (g *gate[K]) isUrgent(key K) (urgent bool) {
+	if g.hooks.Urgent != nil {
+		g.e.deliver(func() { urgent = g.hooks.Urgent(key) })
+	}
+	return urgent
+}
+
+// configure implements contender.
+func (g *gate[K]) configure(now time.Time) {
+	longest := g.e.Settings().Breaker.MaxRetryAfter
+	for _, n := range g.keys {
+		if n.past == nil || n.past.hint <= longest || n.due.Sub(now) <= longest {
+			continue
+		}
+		if n.due = now.Add(longest); n.line != nil {
+			heap.Fix(n.line, int(n.index))
+		}
+	}
 }
 
 // entry returns the entry of a key, which it creates if need be.
@@ -77,6 +102,9 @@ func (g *gate[K]) keep(n *entry[K], now time.Time) {
 	if len(g.keys) >= g.sweepAt {
 		g.sweep(now)
 	}
+	if !g.listed {
+		g.listed, g.ctl.gates = true, append(g.ctl.gates, g)
+	}
 	g.keys[n.key] = n
 	g.most = max(g.most, len(g.keys))
 }
@@ -88,11 +116,21 @@ func (g *gate[K]) sweep(now time.Time) {
 		return n.line == nil && n.run == nil && now.Sub(latest(n.due, n.on.readyAt(now))) > overdue
 	})
 	g.sweepAt = max(2*len(g.keys), 64)
+	g.unlist()
+}
+
+// unlist lets the engine forget a gate with no keys. Nobody says when the
+// controller of a [Door] stops.
+func (g *gate[K]) unlist() {
+	if g.listed && len(g.keys) == 0 {
+		g.listed, g.ctl.gates = false, slices.DeleteFunc(g.ctl.gates, func(c contender) bool { return c == g })
+	}
 }
 
 // forget drops an entry, and the space that a backlog has left behind.
 func (g *gate[K]) forget(n *entry[K]) {
 	delete(g.keys, n.key)
+	g.unlist()
 	if g.most < 1024 || len(g.keys) > g.most/8 {
 		return
 	}

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"slices"
 	"sync"
 	"time"
@@ -44,14 +43,12 @@ func (q *Queue[K]) Alias(name string) {
 	}
 }
 
-// claim gives a reconciler the admission that its key got in the queue.
-func (q *Queue[K]) claim(ctx context.Context, key K) *Admission {
-	n := q.keys[key]
-	if n == nil || n.run == nil || n.run.a.claimed {
-		return nil
+// admission returns the admission of a running key, or nil.
+func (q *Queue[K]) admission(key K) *Admission {
+	if n := q.keys[key]; n != nil && n.run != nil {
+		return n.run.a
 	}
-	n.run.a.Context, n.run.a.claimed = ctx, true
-	return n.run.a
+	return nil
 }
 
 // Engine returns the engine that the queue belongs to.
@@ -79,7 +76,7 @@ func (q *Queue[K]) Demand() {
 // Offer hands over a key from the workqueue. If it started at once, the
 // workqueue's Done is left to the worker; if not, it is due now.
 func (q *Queue[K]) Offer(key K, priority int) (started bool) {
-	urgent := q.hooks.Urgent != nil && q.hooks.Urgent(key)
+	urgent := q.isUrgent(key)
 	now := q.e.lock()
 	defer q.e.unlock()
 	if q.exhausted {
@@ -268,7 +265,7 @@ func (q *Queue[K]) retire(now time.Time) {
 		}
 	}
 	q.settle()
-	q.ctl.gates = slices.DeleteFunc(q.ctl.gates, func(g contender) bool { return g == &q.gate })
+	q.unlist()
 	q.e.dispatch(now)
 	q.unalias()
 }

@@ -115,6 +115,7 @@ func (e *Engine) Status() Status {
 	status := Status{Running: e.slots.Used(), MaxConcurrent: e.slots.Limit}
 	byUpstream := map[*upstream]int{}
 	for _, c := range e.controllers {
+		c.sweep(now)
 		s := survey{now, ControllerStatus{Name: c.name, Running: c.running}, byUpstream}
 		for _, g := range c.gates {
 			g.survey(&s)

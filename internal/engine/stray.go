@@ -41,14 +41,14 @@ func (e *Engine) pushStray(s stray) {
 	e.strays = append(e.strays, s)
 }
 
-// claimStray takes the latest stray that could be from inside a guard of the
-// given level and start.
-func (e *Engine) claimStray(started time.Time, outer level) (stray, bool) {
+// claimStray takes the latest stray that fits, and could be from inside a guard of
+// the given level and start.
+func (e *Engine) claimStray(started time.Time, outer level, fits func(stray) bool) (stray, bool) {
 	for i, s := range slices.Backward(e.strays) {
 		if s.at.Before(started) {
 			break
 		}
-		if s.level > outer {
+		if s.level > outer && fits(s) {
 			e.strays = slices.Delete(e.strays, i, i+1)
 			return s, true
 		}

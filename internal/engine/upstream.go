@@ -39,6 +39,7 @@ type upstream struct {
 	since   time.Time // when it was announced
 
 	servedAt    time.Time // start of the latest visit that was served
+	heldBackAt  time.Time // when a call was last refused without being sent
 	trippedAt   time.Time // when the breaker last opened
 	cooledAt    time.Time // when its latest cooldown began
 	dueAt       time.Time // when that was to end
@@ -104,6 +105,11 @@ func (u *upstream) expectAt(now time.Time) time.Time {
 		at = latest(u.turnAt(now), sooner(at, now.Add(patience)))
 	}
 	return at
+}
+
+// holdsBack reports whether the upstream can have caused a local refusal lately.
+func (u *upstream) holdsBack(now time.Time) bool {
+	return u != nil && (now.Sub(u.heldBackAt) < time.Minute || u.readyAt(now).After(now))
 }
 
 // take uses one turn of the rates.

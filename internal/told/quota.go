@@ -18,6 +18,7 @@ type Allowance struct {
 // that work under way can finish.
 type Quota struct {
 	left, reserve int
+	remaining     int // as last announced
 	reset, last   time.Time
 	sent, seen    uint64 // numbers of the latest call, and of the latest observed
 }
@@ -42,13 +43,17 @@ func (q *Quota) Observe(now time.Time, call uint64, a Allowance) {
 	}
 	const fewCalls = 16
 	q.seen = call
-	q.left = a.Remaining - int(q.sent-call)
+	q.left, q.remaining = a.Remaining-int(q.sent-call), a.Remaining
 	q.reset = now.Add(a.Reset)
 	q.reserve = fewCalls
 	if a.Limit > 0 {
 		q.reserve = max(a.Limit/20, min(fewCalls, a.Limit/2))
 	}
 }
+
+// Uncounted gives back the turn of a call whose answer told of no quota. Docker
+// Hub, for one, counts manifests and not blobs.
+func (q *Quota) Uncounted() { q.left = min(q.left+1, q.remaining) }
 
 // ResetBy brings the reset forward, if it is later than t.
 func (q *Quota) ResetBy(t time.Time) {
