@@ -89,7 +89,7 @@ func run(s scenario, c contender, seed uint64) (r result) {
 func (w *world) await() float64 {
 	select {
 	case <-w.finished:
-	case <-time.After(giveUp * w.floor()):
+	case <-time.After(max(giveUp*w.floor(), w.patience)):
 	}
 	return float64(time.Since(w.began)) / float64(w.floor())
 }

@@ -20,10 +20,11 @@ type scenario struct {
 	objects  int
 	requests int // in one reconcile
 	limit    func() limit
-	hints    bool // whether refusals carry Retry-After
-	poisoned int  // further objects that are always refused
-	scatter  bool // whether those are spread through the queue, and not first
-	twoHosts bool // whether every other object uses a host that always refuses
+	hints    bool          // whether refusals carry Retry-After
+	poisoned int           // further objects that are always refused
+	scatter  bool          // whether those are spread through the queue, and not first
+	twoHosts bool          // whether every other object uses a host that always refuses
+	patience time.Duration // how long to run at the least before giving up
 
 	// The targets.
 	maxRatio   float64

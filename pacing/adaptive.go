@@ -1,6 +1,7 @@
 package pacing
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -37,7 +38,8 @@ const (
 //
 // which stays near the estimate for about a horizon, and then climbs ever faster
 // until it meets the limit again. The horizon grows when estimates agree, and
-// shrinks when they do not.
+// shrinks when they do not. Refusals that go on however far the rate falls are
+// put up with.
 //
 // Around every call, use ReadyAt, Take and Served, and Finished for each item.
 // After a refusal call Refused, and then Cut with its result. With a circuit
@@ -65,6 +67,7 @@ type Adaptive struct {
 	total        Mark
 	anchor, last Mark // the refusal that the estimate counts from, and the latest one
 	trail        trail
+	noise        noise
 	rounds       rounds
 }
 
@@ -154,6 +157,7 @@ func (a *Adaptive) Served(started time.Time) {
 func (a *Adaptive) Finished(calls int) {
 	a.total.items++
 	a.steps++
+	a.noise.served()
 	a.strikes, a.excuses, a.doubts = 0, 0, max(a.doubts-0.25, 0)
 	a.size += (float64(calls) - a.size) / min(a.total.items, 8)
 }
@@ -172,6 +176,9 @@ func (a *Adaptive) Credit(now, since time.Time, items int) {
 // yet: the fault may be the key's. Pass the result to Cut once it is known not to
 // be. again says that the same key was also the last one refused.
 func (a *Adaptive) Refused(now time.Time, again bool) Mark {
+	if a.noise.explains() {
+		return Mark{cuts: -1} // which Cut ignores
+	}
 	a.strikes++
 	a.last = a.mark(now)
 	if a.doubts++; a.doubts > 4 && a.Measured() { // too many for a few bad keys
@@ -245,6 +252,7 @@ func (a *Adaptive) Cut(now time.Time, refusal Mark) bool {
 // measure revises the estimate and the horizon.
 func (a *Adaptive) measure(refusal Mark) {
 	s := refusal.since(a.anchor)
+	binding := (refusal.idle - a.anchor.idle).Seconds() < s.seconds // or a lower rate changed nothing
 	// If more than a few items followed a long wait, the wait was not what it
 	// took to earn them.
 	if run := refusal.at.Sub(a.climb).Seconds(); refusal.items-a.anchor.items >= 3 && run > 0 {
@@ -253,7 +261,9 @@ func (a *Adaptive) measure(refusal Mark) {
 	if s.calls <= 0 || s.seconds <= 0 {
 		return
 	}
-	s.calls += a.item() // the refused item used up most of its share
+	a.noise.check(s.calls / s.seconds)
+	a.burst = cmp.Or(a.burst, s.calls/2) // a start in an outage did not show it, and part of this was refill
+	s.calls += a.item()                  // the refused item used up most of its share
 	if proven := a.trail.refill(refusal, a.burst+a.item()); proven > 1.1*s.calls/s.seconds {
 		s.seconds = s.calls / proven
 	}
@@ -266,7 +276,13 @@ func (a *Adaptive) measure(refusal Mark) {
 		a.horizon = min(a.horizon, maxHorizon) / 3
 	}
 	a.horizon = max(min(a.horizon, 4*s.calls/a.item()), minHorizon)
-	a.estimate, a.evidence = max(min(s.calls/s.seconds, 0.9*reached), a.MinQPS), s
+	estimate, restored := max(min(s.calls/s.seconds, 0.9*reached), a.MinQPS), false
+	if a.Measured() && binding {
+		estimate, restored = a.noise.revise(refusal, a.estimate, estimate)
+	}
+	if a.estimate, a.evidence = estimate, s; restored {
+		a.horizon, a.evidence = minHorizon, sample{}
+	}
 }
 
 // Blocked records a refusal that began a breaker's cooldown, with its hint or zero.
@@ -275,7 +291,9 @@ func (a *Adaptive) measure(refusal Mark) {
 func (a *Adaptive) Blocked(now time.Time, hint time.Duration) time.Duration {
 	r := &a.rounds
 	if !r.shut() {
-		a.Cut(now, a.mark(now))
+		if !a.noise.explains() {
+			a.Cut(now, a.mark(now))
+		}
 		r.blocked = a.mark(now)
 	}
 	partly := a.total.calls > a.anchor.calls
