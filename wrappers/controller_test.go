@@ -282,3 +282,20 @@ func TestAPanicInWithUrgentIsLogged(t *testing.T) {
 		between(t, "lines", r.logged("no such object"), 1, 2)
 	})
 }
+
+func TestARefusalThatASecondCallSwallowsBringsTheKeyBack(t *testing.T) {
+	once(t, throttle.Options{}, func(t *testing.T, r *rig) {
+		answer := script(errOrdinary, refusedFor(time.Minute))
+		o, inner := wrappers.Controller(r.Throttle, "c", r.options(1), asReconciler(r.record("c", func(ctx context.Context, key string) error {
+			_ = r.Do(ctx, "api", func(ctx context.Context) error { return answer(ctx, key) })
+			return nil
+		})))
+		o.Reconciler = reconcile.TypedFunc[string](func(ctx context.Context, key string) (reconcile.Result, error) {
+			_, _ = inner.Reconcile(ctx, key)
+			return inner.Reconcile(ctx, key)
+		})
+		r.control(o).add("k")
+		pass(2 * time.Minute)
+		equal(t, "calls, in two runs", len(r.ran("k")), 4)
+	})
+}

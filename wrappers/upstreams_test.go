@@ -446,6 +446,45 @@ func TestAProbeThatMakesNoCallProvesNothing(t *testing.T) {
 	})
 }
 
+func TestKeysThatNoLongerCallNeedNoTurn(t *testing.T) {
+	each(t, queueKinds, throttle.Options{Upstreams: map[string]throttle.UpstreamOptions{"bad.test": {QPS: 0.5}}}, func(t *testing.T, r *rig) {
+		g := r.registry429(time.Second, "60")
+		var cached atomic.Bool
+		r.start("c", 10, func(ctx context.Context, key string) error {
+			if !cached.Load() {
+				if err := g.byKey(ctx, key); err != nil {
+					return err
+				}
+				cached.Store(true)
+			}
+			time.Sleep(time.Second)
+			return nil
+		}).add(keys("bad", 100)...)
+		pass(75 * time.Second)
+		equal(t, "keys done, ten at a time", len(r.done("bad")), 100)
+	})
+}
+
+func TestASlowReconcileDoesNotHoldUpARecovery(t *testing.T) {
+	for name, shape := range map[string]func(work) work{"with a context": func(w work) work { return w }, "with none": withoutContext} {
+		t.Run(name, func(t *testing.T) {
+			each(t, queueKinds, throttle.Options{}, func(t *testing.T, r *rig) {
+				g := r.registry429(time.Second, "10")
+				r.start("c", 20, shape(func(ctx context.Context, key string) error {
+					if err := g.byKey(ctx, key); err != nil {
+						return err
+					}
+					time.Sleep(5 * time.Minute)
+					return nil
+				})).add(keys("bad", 20)...)
+				pass(25 * time.Second)
+				equal(t, "keys running", r.Status().Running, 20)
+				pass(5 * time.Minute)
+			})
+		})
+	}
+}
+
 func TestHostsAreBoundedAndExpire(t *testing.T) {
 	once(t, throttle.Options{}, func(t *testing.T, r *rig) {
 		g := r.registry429(time.Hour, "3600")

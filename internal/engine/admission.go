@@ -40,15 +40,20 @@ type Admission struct {
 
 // visit is an admission's dealings with one upstream.
 type visit struct {
+	a       *Admission
 	u       *upstream
 	level   level
 	started time.Time
 	prepaid bool // whether it holds a turn that no call has used
 	lent    bool // whether a call with no context is using its probe
 	left    bool
+	settled bool      // whether it has been reported as served before it ended
+	busy    int       // calls under way
 	lender  *visit    // that a call with no context is taken to be part of
 	calls   int       // that were answered
 	restAt  time.Time // after a refusal, when the admission may call again
+
+	answeredAt time.Time
 }
 
 func (v *visit) refused() bool { return !v.restAt.IsZero() }
@@ -96,7 +101,7 @@ func (a *Admission) visiting(u *upstream) *visit {
 
 // visit opens a visit that has taken nothing yet.
 func (a *Admission) visit(u *upstream, started time.Time) *visit {
-	v := &visit{u: u, level: a.level, started: started}
+	v := &visit{a: a, u: u, level: a.level, started: started}
 	a.visits = append(a.visits, v)
 	u.users++
 	return v
@@ -124,14 +129,15 @@ func (a *Admission) leave(v *visit, now time.Time) {
 	switch {
 	case v.refused():
 	case v.calls > 0 && v.lender != nil && !v.lender.left:
-		v.lender.calls += v.calls
+		v.lender.answered(now, v.calls)
 	case v.calls > 0:
 		u.served(now, v.started, v.calls)
-	default:
+	case !v.settled:
 		u.breaker.Unreached(v.started)
 		u.choosing = false
 		if v.prepaid {
 			u.refund(now)
+			u.unneeded = true
 		}
 	}
 }

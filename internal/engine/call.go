@@ -75,7 +75,7 @@ func (e *Engine) Hold(ctx context.Context, name string) {
 	now := e.lock()
 	defer e.unlock()
 	u := e.upstream(name, now)
-	if a == nil || a.ended {
+	if u.unneeded = false; a == nil || a.ended {
 		e.pushStray(stray{u: u, at: now, level: requestLevel, secondhand: true})
 		return
 	}
@@ -127,6 +127,7 @@ func (e *Engine) begin(ctx context.Context, name string, l level, optional bool)
 	now := e.lock()
 	defer e.unlock()
 	c.u = e.upstream(name, now)
+	c.u.unneeded = false
 	deadline := now.Add(patience)
 	for {
 		if c.a == nil || c.a.ended {
@@ -140,6 +141,7 @@ func (e *Engine) begin(ctx context.Context, name string, l level, optional bool)
 		}
 		if !at.After(now) {
 			c.started, c.number = now, c.u.quota.Send()
+			c.v.busy++
 			return c, nil
 		}
 		// The state is read afresh after the wait: the breaker may have opened.
@@ -258,7 +260,7 @@ func (c *Call) end(answer Answer) *upstream {
 	a, u, e := c.a, c.u, c.a.e
 	now := e.lock()
 	defer e.unlock()
-	if c.lender != nil {
+	if c.v.busy--; c.lender != nil {
 		c.lender.lent = false
 	}
 	if a.ended {
@@ -285,7 +287,7 @@ func (c *Call) end(answer Answer) *upstream {
 	case answer.Throttled:
 		c.refused(now, answer.RetryAfter)
 	case !c.shadowed:
-		c.v.calls++
+		c.v.answered(now, 1)
 		c.v.prepaid = false
 		u.learned.Served(c.started)
 	}

@@ -156,7 +156,7 @@ func (d *Door[K]) heldUntil(n *entry[K], now time.Time) time.Time {
 	if n.urgent {
 		return time.Time{}
 	}
-	return latest(n.due, latest(n.on.expectAt(now), d.ctl.governor().expectAt(now)))
+	return latest(n.due, latest(n.on.needed().expectAt(now), d.ctl.governor().expectAt(now)))
 }
 
 // comeBack returns the delay for a key that is sent away. There is no line to

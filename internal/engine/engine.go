@@ -26,6 +26,7 @@ type Engine struct {
 	controllers map[string]*controller
 	upstreams   map[string]*upstream
 	strays      []stray
+	answers     []answer // oldest first
 	watchers    []chan struct{}
 	arrivals    uint64    // numbers the keys as they join a line
 	fullAt      time.Time // when a slot was last freed at the cap
@@ -143,6 +144,7 @@ func (e *Engine) later(f func()) { e.outbox = append(e.outbox, f) }
 // first that will. Call it after any change that could let a key start.
 func (e *Engine) dispatch(now time.Time) {
 	var wake time.Time
+	quiet := e.settle(now)
 	offer := func(g contender) bool {
 		started, retry := g.start(now)
 		wake = sooner(wake, retry)
@@ -151,7 +153,7 @@ func (e *Engine) dispatch(now time.Time) {
 	for e.slots.Grant(offer) {
 		wake = time.Time{}
 	}
-	if wake.Equal(e.wake) {
+	if wake = sooner(wake, quiet); wake.Equal(e.wake) {
 		return
 	}
 	e.wake = wake

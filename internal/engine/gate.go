@@ -243,7 +243,7 @@ func (g *gate[K]) next(now time.Time) (best *line[K], retry time.Time) {
 		best = &g.plain
 	}
 	for u, l := range g.held {
-		if at := u.readyAt(now); at.After(now) {
+		if at := u.needed().readyAt(now); at.After(now) {
 			retry = sooner(retry, at)
 		} else if best == nil || l.head().before(best.head()) {
 			best = l
@@ -302,7 +302,7 @@ func (g *gate[K]) admit(n *entry[K], now time.Time) *Admission {
 	if home != nil {
 		a.enter(home, now)
 	}
-	if n.on != nil && n.on != home {
+	if n.on.needed() != nil && n.on != home {
 		a.enter(n.on, now)
 	}
 	return a
@@ -333,7 +333,8 @@ func (g *gate[K]) carry(n *entry[K], a *Admission, now time.Time) {
 	n.on, n.past, n.urgent = a.heldOn, a.past, false
 	a.past = nil
 
-	if h := n.past; h.alone() && !h.announced {
+	// On a tight limit, two refusals of a blameless key are not rare.
+	if h := n.past; h.alone() && h.backoffs > 1 && !h.announced {
 		h.announced = true
 		key, upstream := n.key, h.u.name
 		g.e.later(func() {

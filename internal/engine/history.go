@@ -65,10 +65,18 @@ func (a *Admission) suspect(u *upstream, now time.Time, hint time.Duration) bool
 // acquit ends the history of a key that was not refused this time. So its
 // earlier refusal was the upstream's limit, and can be learned from.
 func (a *Admission) acquit(now time.Time) {
-	if h := a.past; h != nil && h.marked {
-		h.u.teach(now, h.mark)
+	if a.past != nil {
+		a.confirm(a.past.u, now)
 	}
 	a.past = nil
+}
+
+// confirm learns from the key's earlier refusal by u, which has now served it.
+func (a *Admission) confirm(u *upstream, now time.Time) {
+	if h := a.past; h != nil && h.marked && h.u == u {
+		h.marked = false
+		u.teach(now, h.mark)
+	}
 }
 
 // rest returns how long a key that was just held stays out of its line.

@@ -148,7 +148,7 @@ func (q *Queue[K]) Report(key K, err error, final bool) bool {
 		return false
 	}
 	r := n.run
-	if r.a.judged && (r.retry || !sig.Throttled) {
+	if r.a.judged && (r.retry || !sig.Throttled && !r.a.held) {
 		return r.retry && (err == nil || sig.Throttled && !sig.Mixed)
 	}
 	r.retry = r.a.judge(now, sig) && !final && (err == nil || sig.Throttled && !sig.Mixed)

@@ -46,6 +46,7 @@ type upstream struct {
 	recoveredAt time.Time // when it last closed after more than a brief spell
 	strikes     int       // refusals since it last served, or since it opened
 	choosing    bool      // whether the next key is to be a witness
+	unneeded    bool      // whether a key has left its turn unused, and none has called since
 	unclaimed   bool      // whether the latest stray refusal found no key
 
 	refusals, trips uint64
@@ -105,6 +106,15 @@ func (u *upstream) expectAt(now time.Time) time.Time {
 		at = latest(u.turnAt(now), sooner(at, now.Add(patience)))
 	}
 	return at
+}
+
+// needed returns u, or nil if its waiting keys seem to have no call to make, as
+// when a cache has filled. Then they need no turn, until one of them calls.
+func (u *upstream) needed() *upstream {
+	if u == nil || u.unneeded {
+		return nil
+	}
+	return u
 }
 
 // holdsBack reports whether the upstream can have caused a local refusal lately.

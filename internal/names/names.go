@@ -14,9 +14,9 @@ import (
 const MaxLength = 259
 
 // Clean makes a name fit for a log, a label and an error. A URL is cut down to
-// its host, since the rest may hold credentials. So may user:password@ and a
-// query in any other name, which are dropped. A name that is too long or not
-// UTF-8 is cut, and kept distinct by a hash. Clean leaves its own output alone.
+// its host, since the rest may hold credentials. Any other name with
+// user:password@ or a query, or that is too long or not
+// UTF-8, is cut, and kept distinct by a hash. Clean leaves its own output alone.
 func Clean(name string) string {
 	if strings.Contains(name, "://") {
 		u, err := url.Parse(name)
@@ -25,12 +25,12 @@ func Clean(name string) string {
 		}
 		name = u.Host
 	}
-	name, _, _ = strings.Cut(name, "?")
-	if i := strings.LastIndex(name, "@"); i >= 0 && strings.Contains(name[:i], ":") {
-		name = name[i+1:]
+	safe := name
+	if i := strings.LastIndex(safe, "@"); i >= 0 && strings.Contains(safe[:i], ":") {
+		safe = safe[i+1:]
 	}
-	if len(name) > MaxLength || !utf8.ValidString(name) {
-		return hashed(strings.ToValidUTF8(name[:min(len(name), 64)], "_"), name)
+	if safe, _, _ = strings.Cut(safe, "?"); safe != name || len(name) > MaxLength || !utf8.ValidString(name) {
+		return hashed(strings.ToValidUTF8(safe[:min(len(safe), 64)], "_"), name)
 	}
 	return name
 }

@@ -21,20 +21,22 @@ func FuzzClean(f *testing.F) {
 	})
 }
 
-func TestLongNamesStayApart(t *testing.T) {
-	if long := strings.Repeat("x", 1000); Clean(long+"a") == Clean(long+"b") {
-		t.Error("two names became one")
+func TestNamesThatAreCutStayApart(t *testing.T) {
+	for _, name := range []string{strings.Repeat("x", 1000) + "#", "github:#@example.com", "api?tenant=#"} {
+		if Clean(strings.Replace(name, "#", "a", 1)) == Clean(strings.Replace(name, "#", "b", 1)) {
+			t.Errorf("two names like %.30q became one", name)
+		}
 	}
 }
 
 func TestCleanDropsCredentials(t *testing.T) {
 	for name, want := range map[string]string{
 		"https://robot:s3cret@quay.io/v2": "quay.io",
-		"robot:s3@cret@quay.io":           "quay.io",
-		"quay.io/v2?token=s3cret":         "quay.io/v2",
+		"robot:s3@cret@quay.io":           "quay.io~",
+		"quay.io/v2?token=s3cret":         "quay.io/v2~",
 		"tenant@example.com":              "tenant@example.com",
 	} {
-		if got := Clean(name); got != want {
+		if got := Clean(name); !strings.HasPrefix(got, want) || strings.Contains(got, "s3") {
 			t.Errorf("%q became %q, want %q", name, got, want)
 		}
 	}

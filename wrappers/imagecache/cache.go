@@ -55,7 +55,8 @@ type query struct {
 	key        key
 	secret     []byte
 	credential credential
-	hasStale   bool // whether there is a value to fall back on
+	hasStale   bool      // whether there is a value to fall back on
+	began      time.Time // when it began to wait
 }
 
 // New returns a cache around fetch, which must be closed after use. The name is
@@ -130,7 +131,7 @@ func (c *Cache[T]) lookup(ctx context.Context, image string, secret []byte) (T, 
 	if state == fresh {
 		return last, resultHit, nil
 	}
-	q.hasStale = state == stale
+	q.hasStale, q.began = state == stale, time.Now()
 	value, f := c.load(ctx, q)
 	switch {
 	case f == nil:

@@ -172,3 +172,17 @@ func TestAStaleValueComesBeforeTheCallersDeadline(t *testing.T) {
 		}
 	})
 }
+
+func TestAStaleValueWaitsOnceForAllSecrets(t *testing.T) {
+	bothModes(t, func(f *fixture) {
+		f.want(app, "", "one")
+		time.Sleep(ttl)
+		f.slow(4 * time.Second)
+		f.fail(errThrottled)
+		began := time.Now()
+		together(5, func(i int) { f.want(app, fmt.Sprint("secret", i), "one") })
+		if took := time.Since(began); took > patience {
+			f.Errorf("the lookups took %v", took)
+		}
+	}, WithSharedCredentials())
+}

@@ -93,7 +93,7 @@ func (fl *flight[V]) landed() bool {
 func (fl *flight[V]) await(ctx context.Context, q query) outcome[V] {
 	var impatient <-chan time.Time
 	if q.hasStale {
-		wait := patience - time.Since(fl.started)
+		wait := patience - max(time.Since(fl.started), time.Since(q.began))
 		if deadline, ok := ctx.Deadline(); ok { // leave the caller time to use the value
 			wait = min(wait, time.Until(deadline)/2)
 		}
