@@ -84,3 +84,10 @@ func TestReplicas(t *testing.T) {
 		}
 	}
 }
+
+// Clients that compete for one limit must not take each other for noise, and race.
+func TestReplicasThatDoNotShareStillSlowDown(t *testing.T) {
+	if alone := measureReplicas(8, false); alone.refused > 1000 {
+		t.Errorf("%+v", alone)
+	}
+}

@@ -74,7 +74,9 @@ type result struct {
 func run(s scenario, c contender, seed uint64) (r result) {
 	simulate(func() {
 		w, lines := newWorld(s, seed), &lineCounter{}
-		_, stop := start(c.setUp(w, baseOptions(logr.New(lines))), w.keys())
+		o := baseOptions(logr.New(lines))
+		o.MaxConcurrentReconciles = cmp.Or(s.workers, workers)
+		_, stop := start(c.setUp(w, o), w.keys())
 		r.ratio = w.await()
 		if s.twoHosts {
 			time.Sleep(time.Until(w.began.Add(time.Hour)))

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -16,15 +17,17 @@ const (
 
 // scenario is a fleet and the upstream that it faces.
 type scenario struct {
-	name     string
-	objects  int
-	requests int // in one reconcile
-	limit    func() limit
-	hints    bool          // whether refusals carry Retry-After
-	poisoned int           // further objects that are always refused
-	scatter  bool          // whether those are spread through the queue, and not first
-	twoHosts bool          // whether every other object uses a host that always refuses
-	patience time.Duration // how long to run at the least before giving up
+	name          string
+	objects       int
+	requests      int           // in one reconcile
+	workers       int           // if not ten
+	latency, work time.Duration // of a request and of the rest, if not the usual
+	limit         func() limit
+	hints         bool          // whether refusals carry Retry-After
+	poisoned      int           // further objects that are always refused
+	scatter       bool          // whether those are spread through the queue, and not first
+	twoHosts      bool          // whether every other object uses a host that always refuses
+	patience      time.Duration // how long to run at the least before giving up
 
 	// The targets.
 	maxRatio   float64
@@ -42,8 +45,9 @@ func (s scenario) wanted() int {
 
 // floor is the earliest that any client could finish.
 func (s scenario) floor() time.Duration {
-	service := time.Duration(s.wanted()) * (time.Duration(s.requests)*requestTime + workTime) / workers
-	return max(service, seconds(s.limit().floor(float64(s.wanted()*s.requests))))
+	service := time.Duration(s.wanted()) * (time.Duration(s.requests)*cmp.Or(s.latency, requestTime) + cmp.Or(s.work, workTime))
+	// The last object still has its work to do, which counts only where that is long.
+	return max(service/time.Duration(cmp.Or(s.workers, workers)), seconds(s.limit().floor(float64(s.wanted()*s.requests)))+s.work)
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
@@ -64,6 +68,13 @@ var scenarios = []scenario{
 	{name: "bucket-10x", objects: 3750, requests: 3, limit: tenASecond, maxRatio: 1.05, maxRefused: 200},
 	// This one runs for an hour, to count the refusals in it. 1.6 floors are 15 s.
 	{name: "two-hosts", objects: 750, requests: 3, limit: noLimit, twoHosts: true, maxRatio: 1.6, maxRefused: 400, transport: true},
+}
+
+// hardCases have slow feedback or a very high rate. They have no targets.
+var hardCases = []scenario{
+	{name: "slow-work", objects: 375, requests: 3, workers: 50, work: 10 * time.Second, limit: tenASecond},
+	{name: "slow-answers", objects: 375, requests: 3, workers: 50, latency: 3 * time.Second, limit: tenASecond},
+	{name: "fast", objects: 20_000, requests: 1, workers: 400, limit: func() limit { return &bucket{rate: 2000, burst: 200} }},
 }
 
 // draw returns a random scenario. The seed picks the family of its upstream.

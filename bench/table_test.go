@@ -22,7 +22,7 @@ func (m summary) report(b *testing.B) {
 	b.ReportMetric(float64(m.lines), "log-lines")
 }
 
-func benchmarkTable(b *testing.B, contenders []contender, seeds int) {
+func benchmarkTable(b *testing.B, scenarios []scenario, contenders []contender, seeds int) {
 	for _, s := range scenarios {
 		for _, c := range contenders {
 			if c.applies(s) {
@@ -38,9 +38,13 @@ func benchmarkTable(b *testing.B, contenders []contender, seeds int) {
 	}
 }
 
-func BenchmarkLibrary(b *testing.B) { benchmarkTable(b, library, seeds) }
+func BenchmarkLibrary(b *testing.B) { benchmarkTable(b, scenarios, library, seeds) }
 
-func BenchmarkPeers(b *testing.B) { benchmarkTable(b, peers, peerSeeds) }
+func BenchmarkHardCases(b *testing.B) {
+	benchmarkTable(b, hardCases, []contender{controllerAlone, withTransport, peers[4], peers[5]}, peerSeeds)
+}
+
+func BenchmarkPeers(b *testing.B) { benchmarkTable(b, scenarios, peers, peerSeeds) }
 
 func TestTargets(t *testing.T) {
 	for _, s := range scenarios {

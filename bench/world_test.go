@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -80,7 +81,7 @@ func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 	}
 	w.mu.Unlock()
-	w.spend(requestTime)
+	w.spend(cmp.Or(w.latency, requestTime))
 	return resp, nil
 }
 
@@ -99,7 +100,7 @@ func (w *world) reconciler(client http.RoundTripper) reconcile.Reconciler {
 		if err != nil {
 			return reconcile.Result{}, fmt.Errorf("failed to look up release image: %v", err)
 		}
-		w.spend(workTime)
+		w.spend(cmp.Or(w.work, workTime))
 		w.succeed(key.Name)
 		return reconcile.Result{}, nil
 	})

@@ -261,7 +261,7 @@ func (a *Adaptive) measure(refusal Mark) {
 	if s.calls <= 0 || s.seconds <= 0 {
 		return
 	}
-	a.noise.check(s.calls / s.seconds)
+	a.noise.check(refusal, s.calls/s.seconds)
 	a.burst = cmp.Or(a.burst, s.calls/2) // a start in an outage did not show it, and part of this was refill
 	s.calls += a.item()                  // the refused item used up most of its share
 	if proven := a.trail.refill(refusal, a.burst+a.item()); proven > 1.1*s.calls/s.seconds {

@@ -17,8 +17,9 @@ type noise struct {
 }
 
 const (
-	// A real limit is found in fewer cuts than longFall, or by a smaller factor.
-	longFall, deepFall = 8, 3
+	// A real limit is found in fewer cuts than longFall, or by a smaller factor. So
+	// is a share of one, where clients that compete for it slow down together.
+	longFall, deepFall = 12, 4
 	// maxShare, in refusals for each item served, is more than noise would give.
 	maxShare = 2
 	// maxCredit is the longest run of refusals that passes for noise.
@@ -37,9 +38,10 @@ func (n *noise) explains() bool {
 }
 
 // check takes the rate served up to the first cut after a fall was undone. If going
-// faster gained nothing, it was a limit, and the next fall has to be longer.
-func (n *noise) check(served float64) {
-	if served < 1.5*n.trough {
+// faster gained nothing, or doubled the share of refusals, it was a limit, and the
+// next fall has to be longer.
+func (n *noise) check(refusal Mark, served float64) {
+	if n.trough > 0 && (served < 1.5*n.trough || n.refusals > n.share*(refusal.items-n.from.items)) {
 		*n = noise{errors: n.errors + 1}
 	}
 	n.trough = 0
@@ -66,6 +68,7 @@ func (n *noise) revise(refusal Mark, before, after float64) (estimate float64, r
 	if n.falls = 0; share > maxShare {
 		return after, false
 	}
+	n.from, n.refusals = refusal, 0
 	n.share, n.credit, n.trough = 2*share, maxCredit, after
 	return n.peak, true
 }
