@@ -76,11 +76,11 @@ func BenchmarkReplicas(b *testing.B) {
 	}
 }
 
+// The runs without sharing vary too much to be compared with here.
 func TestReplicas(t *testing.T) {
-	for replicas, maxRatio := range map[int]float64{8: 1.15, 375: 1.5} {
-		alone, shared := measureReplicas(replicas, false), measureReplicas(replicas, true)
-		if shared.ratio > maxRatio || shared.refused > alone.refused/2 {
-			t.Errorf("%d replicas: %+v with sharing, and %+v without", replicas, shared, alone)
+	for replicas, most := range map[int]replicasResult{8: {1.15, 200, 80}, 375: {1.5, 6000, 750}} {
+		if r := measureReplicas(replicas, true); r.ratio > most.ratio || r.refused > most.refused || r.writes > most.writes {
+			t.Errorf("%d replicas: %+v, want at most %+v", replicas, r, most)
 		}
 	}
 }
