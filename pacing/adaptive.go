@@ -19,7 +19,7 @@ const (
 	firstGuess = 3.0
 
 	// stepTime is the least time between steps of the climb, so that at thousands
-	// of items a second it does not outrun the answers.
+	// of items a second it does not outrun the answers. Slow items lengthen it.
 	stepTime = 100 * time.Millisecond
 	// lull is how long a turn has to go unused for that time to count as idle.
 	lull = time.Second
@@ -55,6 +55,7 @@ type Adaptive struct {
 	climb    time.Time // when it began
 	dear     bool      // whether the last closure cost many turns
 	size     float64   // calls in an item, on average
+	lag      float64   // and the seconds that it takes
 	burst    float64   // calls served before the first refusal
 
 	next    time.Time     // the next turn
@@ -97,9 +98,12 @@ func (a *Adaptive) QPS(now time.Time) float64 {
 	if a.estimate == 0 {
 		return 0
 	}
-	x := max(min(a.steps, float64(now.Sub(a.climb))/float64(stepTime)), 0) / a.horizon
+	x := max(min(a.steps, now.Sub(a.climb).Seconds()/a.step()), 0) / a.horizon
 	return max(a.estimate*(1-margin+margin*x*x*x), a.MinQPS)
 }
+
+// step returns the least seconds between steps of the climb.
+func (a *Adaptive) step() float64 { return max(stepTime.Seconds(), 0.4*a.lag) }
 
 // Measured reports whether the rate rests on an estimate, and not on a guess.
 func (a *Adaptive) Measured() bool { return a.evidence.calls > 0 }
@@ -148,18 +152,21 @@ func (a *Adaptive) Refund(now time.Time) {
 // Served counts a call that the upstream answered.
 func (a *Adaptive) Served(started time.Time) {
 	a.total.calls++
-	if started.Before(a.anchor.at) {
-		a.anchor.calls++ // it was paid for before the refusal
+	// It was paid for before the refusal. But slow items have to stand in for the
+	// many that will still be under way at the next one.
+	if started.Before(a.anchor.at) && a.lag < max(lull.Seconds(), 4*a.turn()) {
+		a.anchor.calls++
 	}
 }
 
-// Finished counts an item that made some calls and met no refusal.
-func (a *Adaptive) Finished(calls int) {
+// Finished counts an item that made some calls in some time, and met no refusal.
+func (a *Adaptive) Finished(calls int, took time.Duration) {
 	a.total.items++
 	a.steps++
 	a.noise.served()
 	a.strikes, a.excuses, a.doubts = 0, 0, max(a.doubts-0.25, 0)
 	a.size += (float64(calls) - a.size) / min(a.total.items, 8)
+	a.lag += (took.Seconds() - a.lag) / min(a.total.items, 8)
 }
 
 // Credit counts items of one call each that were served before anything was being
@@ -262,8 +269,8 @@ func (a *Adaptive) measure(refusal Mark) {
 		return
 	}
 	a.noise.check(refusal, s.calls/s.seconds)
-	a.burst = cmp.Or(a.burst, s.calls/2) // a start in an outage did not show it, and part of this was refill
-	s.calls += a.item()                  // the refused item used up most of its share
+	a.burst = cmp.Or(a.burst, min(s.calls/2, 8*a.item())) // a start in an outage did not show it, and part of this was refill
+	s.calls += a.item()                                   // the refused item used up most of its share
 	if proven := a.trail.refill(refusal, a.burst+a.item()); proven > 1.1*s.calls/s.seconds {
 		s.seconds = s.calls / proven
 	}
@@ -358,5 +365,5 @@ func (a *Adaptive) Estimate() (qps float64, climb time.Duration) {
 	if a.estimate == 0 {
 		return 0, 0
 	}
-	return a.estimate, duration(a.horizon * max(a.turn(), stepTime.Seconds()))
+	return a.estimate, duration(a.horizon * max(a.turn(), a.step()))
 }

@@ -28,7 +28,7 @@ func (c *client) send(upstream *rate.Limiter, n int) (qps float64, refused int) 
 		if c.Take(c.now); upstream.AllowN(c.now, 1) {
 			served++
 			c.Served(c.now)
-			c.Finished(1)
+			c.Finished(1, 0)
 			continue
 		}
 		refused++
@@ -109,7 +109,7 @@ func TestExcusesDoNotHideARateThatIsTooHigh(t *testing.T) {
 	for range 12 {
 		take()
 		c.Served(c.now)
-		c.Finished(1)
+		c.Finished(1, 0)
 		take()
 		c.Excuse(c.now, false)
 		take()

@@ -25,6 +25,7 @@ type Call struct {
 	outer   *Call // the guard around this one, if any
 	u       *upstream
 	v       *visit // nil if the call was held back
+	payer   *visit // that it continues, if any
 	lender  *visit // whose admission a call with no context is using
 	level   level
 	started time.Time
@@ -141,7 +142,7 @@ func (e *Engine) begin(ctx context.Context, name string, l level, optional bool)
 		}
 		if !at.After(now) {
 			c.started, c.number = now, c.u.quota.Send()
-			c.v.busy++
+			c.v.occupy(1)
 			return c, nil
 		}
 		// The state is read afresh after the wait: the breaker may have opened.
@@ -150,10 +151,12 @@ func (e *Engine) begin(ctx context.Context, name string, l level, optional bool)
 			sleepers = &c.u.midway
 		}
 		*sleepers++
+		c.payer.occupy(1)
 		e.unlock()
 		err := sleep(ctx, at.Sub(now))
 		now = e.lock()
 		*sleepers--
+		c.payer.occupy(-1)
 		if c.waited = true; err != nil {
 			return c, err
 		}
@@ -179,6 +182,7 @@ func (c *Call) admit(now, deadline time.Time) (at time.Time, ok bool) {
 	if c.own && (c.underWay || !c.waited && u.midway < maxBorrowers*len(u.lenders)) {
 		payer = u.lender(c.level, state)
 	}
+	c.payer = payer
 	c.underWay = payer != nil || state == breaker.Closed && a.past.hasHadTurn(u)
 	switch {
 	case state == breaker.Open:
@@ -260,7 +264,7 @@ func (c *Call) end(answer Answer) *upstream {
 	a, u, e := c.a, c.u, c.a.e
 	now := e.lock()
 	defer e.unlock()
-	if c.v.busy--; c.lender != nil {
+	if c.v.occupy(-1); c.lender != nil {
 		c.lender.lent = false
 	}
 	if a.ended {

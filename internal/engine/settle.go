@@ -21,6 +21,13 @@ func (v *visit) answered(now time.Time, calls int) {
 	}
 }
 
+// occupy counts a call that waits or is sent for the visit, if there is one.
+func (v *visit) occupy(calls int) {
+	if v != nil {
+		v.busy += calls
+	}
+}
+
 // settle reports the visits that have gone quiet, and returns when the next may have.
 func (e *Engine) settle(now time.Time) (next time.Time) {
 	for ; len(e.answers) > 0; e.answers[0], e.answers = (answer{}), e.answers[1:] {

@@ -141,7 +141,7 @@ func (u *upstream) refund(now time.Time) {
 func (u *upstream) served(now, started time.Time, calls int) {
 	wasClosed := u.closed(now)
 	u.breaker.Served(started)
-	u.learned.Finished(calls)
+	u.learned.Finished(calls, now.Sub(started))
 	if !wasClosed && u.closed(now) {
 		if now.Sub(u.trippedAt) > briefSpell {
 			u.recoveredAt = now
