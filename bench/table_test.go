@@ -60,6 +60,15 @@ func TestTargets(t *testing.T) {
 	}
 }
 
+func TestBadKeysDoNotSlowALimitedUpstream(t *testing.T) {
+	s := scenario{objects: 100, requests: 3, poisoned: 10, limit: func() limit { return &bucket{rate: 0.2, burst: 10} }}
+	for _, c := range []contender{controllerAlone, withTransport, noContext} {
+		if m := measure(s, c.unnamed(), seeds); m.ratio > 2 {
+			t.Errorf("%s: %+v", c.name, m)
+		}
+	}
+}
+
 // A model that let anyone finish on time would make every target meaningless.
 func TestTheUnwrappedControllerCollapses(t *testing.T) {
 	bucket := named("bucket")
@@ -106,7 +115,7 @@ func sweep(c contender) sweepResult {
 }
 
 func BenchmarkSweep(b *testing.B) {
-	for _, c := range []contender{controllerAlone, withTransport} {
+	for _, c := range []contender{controllerAlone, withTransport, noContext} {
 		b.Run(c.name, func(b *testing.B) {
 			var r sweepResult
 			for b.Loop() {

@@ -47,6 +47,7 @@ type visit struct {
 	prepaid bool // whether it holds a turn that no call has used
 	lent    bool // whether a call with no context is using its probe
 	left    bool
+	doubted bool      // whether a refusal with no context was left open for it
 	settled bool      // whether it has been reported as served before it ended
 	busy    int       // calls under way
 	lender  *visit    // that a call with no context is taken to be part of
@@ -167,6 +168,10 @@ func (a *Admission) refuse(v *visit, now time.Time, hint time.Duration) {
 	}
 	v.prepaid = false
 	v.restAt = now.Add(max(s.Breaker.MinCooldown, min(hint, s.Breaker.MaxRetryAfter)))
+	if a.ctl == nil && u.awaitsVerdict() {
+		a.e.pushStray(stray{u: u, at: now, level: a.level, hint: hint, open: true, started: v.started})
+		return
+	}
 	fruitless := a.past != nil && u.servedAt.Before(a.past.refusedAt)
 	again := fruitless && a.past.marked && u.strikes == 1
 	if a.ctl != nil && a.suspect(u, now, hint) {

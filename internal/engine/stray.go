@@ -22,6 +22,22 @@ type stray struct {
 	isolated bool
 	// secondhand marks another caller's refusal, which says nothing of the key.
 	secondhand bool
+	// open marks one that is not yet held against the upstream, and its call's start.
+	open    bool
+	started time.Time
+}
+
+// awaitsVerdict reports whether a refusal with no context may be that of a running
+// key that would answer for it alone. It is then left open for its key to claim,
+// once for each such key.
+func (u *upstream) awaitsVerdict() bool {
+	for _, v := range u.lenders {
+		if h := v.a.past; !v.doubted && h != nil && h.u == u && (h.alone() || u.servedAt.After(h.refusedAt)) {
+			v.doubted = true
+			return true
+		}
+	}
+	return false
 }
 
 func (e *Engine) addStray(s stray) {
@@ -61,7 +77,16 @@ func (a *Admission) inherit(s stray, now time.Time) {
 	if s.secondhand {
 		return
 	}
-	if v := a.visiting(s.u); v != nil {
+	v := a.visiting(s.u)
+	if s.open {
+		if v == nil {
+			v = a.visit(s.u, s.started)
+		}
+		s.u.refusals-- // it is about to be counted again
+		a.refuse(v, now, s.hint)
+		return
+	}
+	if v != nil {
 		v.restAt = now
 	}
 	if s.u.unclaimed = false; !a.suspect(s.u, now, s.hint) {
