@@ -40,19 +40,19 @@ type Admission struct {
 
 // visit is an admission's dealings with one upstream.
 type visit struct {
-	a       *Admission
-	u       *upstream
-	level   level
-	started time.Time
-	prepaid bool // whether it holds a turn that no call has used
-	lent    bool // whether a call with no context is using its probe
-	left    bool
-	doubted bool      // whether a refusal with no context was left open for it
-	settled bool      // whether it has been reported as served before it ended
-	busy    int       // calls under way
-	lender  *visit    // that a call with no context is taken to be part of
-	calls   int       // that were answered
-	restAt  time.Time // after a refusal, when the admission may call again
+	a        *Admission
+	u        *upstream
+	level    level
+	started  time.Time
+	prepaid  bool // whether it holds a turn that no call has used
+	lent     bool // whether a call with no context is using its probe
+	left     bool
+	doubted  bool      // whether a refusal with no context was left open for it
+	reported bool      // whether it has been reported as served before it ended
+	busy     int       // calls under way
+	lender   *visit    // that a call with no context is taken to be part of
+	calls    int       // that were answered
+	restAt   time.Time // after a refusal, when the admission may call again
 
 	answeredAt time.Time
 }
@@ -133,7 +133,7 @@ func (a *Admission) leave(v *visit, now time.Time) {
 		v.lender.answered(now, v.calls)
 	case v.calls > 0:
 		u.served(now, v.started, v.calls)
-	case !v.settled:
+	case !v.reported:
 		u.breaker.Unreached(v.started)
 		u.choosing = false
 		if v.prepaid {

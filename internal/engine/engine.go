@@ -144,7 +144,7 @@ func (e *Engine) later(f func()) { e.outbox = append(e.outbox, f) }
 // first that will. Call it after any change that could let a key start.
 func (e *Engine) dispatch(now time.Time) {
 	var wake time.Time
-	quiet := e.settle(now)
+	quiet := e.reportQuiet(now)
 	offer := func(g contender) bool {
 		started, retry := g.start(now)
 		wake = sooner(wake, retry)

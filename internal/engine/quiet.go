@@ -28,8 +28,8 @@ func (v *visit) occupy(calls int) {
 	}
 }
 
-// settle reports the visits that have gone quiet, and returns when the next may have.
-func (e *Engine) settle(now time.Time) (next time.Time) {
+// reportQuiet reports the visits that have gone quiet, and returns when the next may have.
+func (e *Engine) reportQuiet(now time.Time) (next time.Time) {
 	for ; len(e.answers) > 0; e.answers[0], e.answers = (answer{}), e.answers[1:] {
 		v, at := e.answers[0].v, e.answers[0].at
 		if v.left || v.refused() || v.calls == 0 || !v.answeredAt.Equal(at) {
@@ -40,7 +40,7 @@ func (e *Engine) settle(now time.Time) (next time.Time) {
 		}
 		if v.busy == 0 && !v.lent {
 			v.u.served(now, v.started, v.calls)
-			v.calls, v.settled = 0, true
+			v.calls, v.reported = 0, true
 			v.a.confirm(v.u, now)
 		}
 	}
