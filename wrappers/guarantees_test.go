@@ -267,7 +267,8 @@ func TestAFewKeysCannotStallTheRest(t *testing.T) {
 		pass(time.Hour)
 		between(t, "runs of the bad keys in an hour", len(r.ran("bad")), 4*5, 4*25)
 		equal(t, "lines about them", r.logged("backs off alone"), 4)
-		equal(t, "backing off", r.Status().Controllers[0].BackingOff, 4)
+		c := r.Status().Controllers[0]
+		equal(t, "backing off, or on a retry just now", c.BackingOff+c.Running, 4)
 
 		l.add(keys("late", 40)...)
 		pass(1100 * time.Millisecond)

@@ -58,15 +58,18 @@ func (e *Engine) pushStray(s stray) {
 }
 
 // claimStray takes the latest stray that fits, and could be from inside a guard of
-// the given level and start.
+// the given level and start. The nearest level goes first, since one from further in
+// may be about to be claimed by a guard in between.
 func (e *Engine) claimStray(started time.Time, outer level, fits func(stray) bool) (stray, bool) {
-	for i, s := range slices.Backward(e.strays) {
-		if s.at.Before(started) {
-			break
-		}
-		if s.level > outer && fits(s) {
-			e.strays = slices.Delete(e.strays, i, i+1)
-			return s, true
+	for inner := outer + 1; inner <= requestLevel; inner++ {
+		for i, s := range slices.Backward(e.strays) {
+			if s.at.Before(started) {
+				break
+			}
+			if s.level == inner && fits(s) {
+				e.strays = slices.Delete(e.strays, i, i+1)
+				return s, true
+			}
 		}
 	}
 	return stray{}, false
