@@ -42,7 +42,6 @@ type Admission struct {
 type visit struct {
 	a        *Admission
 	u        *upstream
-	level    level
 	started  time.Time
 	prepaid  bool // whether it holds a turn that no call has used
 	lent     bool // whether a call with no context is using its probe
@@ -100,9 +99,17 @@ func (a *Admission) visiting(u *upstream) *visit {
 	return nil
 }
 
-// visit opens a visit that has taken nothing yet.
+// visit returns the admission's visit to u. If there is none, it opens one that
+// has taken nothing yet.
 func (a *Admission) visit(u *upstream, started time.Time) *visit {
-	v := &visit{a: a, u: u, level: a.level, started: started}
+	if v := a.visiting(u); v != nil {
+		return v
+	}
+	return a.open(u, started)
+}
+
+func (a *Admission) open(u *upstream, started time.Time) *visit {
+	v := &visit{a: a, u: u, started: started}
 	a.visits = append(a.visits, v)
 	u.users++
 	return v
@@ -111,7 +118,7 @@ func (a *Admission) visit(u *upstream, started time.Time) *visit {
 // enter opens a visit with the upstream's next turn, and its probe if the
 // breaker is half open.
 func (a *Admission) enter(u *upstream, now time.Time) *visit {
-	v := a.visit(u, now)
+	v := a.open(u, now)
 	u.breaker.Allow(now)
 	u.take(now)
 	v.prepaid = true
@@ -159,10 +166,16 @@ func (a *Admission) hold(u *upstream) {
 	a.held = true
 }
 
-// refuse records a real refusal in a visit. The first is the visit's verdict.
+// refuse records a real refusal in a visit.
 func (a *Admission) refuse(v *visit, now time.Time, hint time.Duration) {
+	v.u.refusals++
+	a.blame(v, now, hint)
+}
+
+// blame decides who answers for a refusal that has been counted. The first is the
+// visit's verdict.
+func (a *Admission) blame(v *visit, now time.Time, hint time.Duration) {
 	u, s := v.u, a.e.Settings()
-	u.refusals++
 	if v.refused() {
 		return
 	}
@@ -213,12 +226,8 @@ func (a *Admission) note(now time.Time, sig breaker.Signal) {
 		return
 	}
 	home := a.ctl.bind(now)
-	v := a.visiting(home)
-	if v == nil {
-		v = a.visit(home, a.started)
-	}
 	a.hold(home)
-	a.refuse(v, now, sig.RetryAfter)
+	a.refuse(a.visit(home, a.started), now, sig.RetryAfter)
 }
 
 // judge takes the item's result. It reports whether the key was refused.

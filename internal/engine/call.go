@@ -17,7 +17,6 @@ type Call struct {
 	u       *upstream
 	v       *visit // nil if the call was held back
 	payer   *visit // that it continues, if any
-	lender  *visit // whose admission a call with no context is using
 	level   level
 	started time.Time
 	number  uint64 // in the upstream's quota
@@ -67,7 +66,8 @@ func (e *Engine) Hold(ctx context.Context, name string) {
 	now := e.lock()
 	defer e.unlock()
 	u := e.upstream(name, now)
-	if u.unneeded = false; a == nil || a.ended {
+	u.unneeded = false
+	if a == nil || a.ended {
 		e.pushStray(stray{u: u, at: now, level: requestLevel, secondhand: true})
 		return
 	}
@@ -126,8 +126,9 @@ func (c *Call) end(answer Answer) *upstream {
 	a, u, e := c.a, c.u, c.a.e
 	now := e.lock()
 	defer e.unlock()
-	if c.v.occupy(-1); c.lender != nil {
-		c.lender.lent = false
+	c.v.occupy(-1)
+	if c.own && c.v.lender != nil {
+		c.v.lender.lent = false
 	}
 	if a.ended {
 		// The call has outlived its reconcile, and reports as one with no context.

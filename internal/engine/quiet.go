@@ -16,7 +16,7 @@ type answer struct {
 // to hear of them.
 func (v *visit) answered(now time.Time, calls int) {
 	v.calls += calls
-	if e := v.u.e; v.u.state != Healthy && !v.left && v.level < requestLevel {
+	if e := v.u.e; v.u.state != Healthy && !v.left && v.a.level < requestLevel {
 		v.answeredAt, e.answers = now, append(e.answers, answer{v, now})
 	}
 }

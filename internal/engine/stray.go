@@ -80,16 +80,11 @@ func (a *Admission) inherit(s stray, now time.Time) {
 	if s.secondhand {
 		return
 	}
-	v := a.visiting(s.u)
 	if s.open {
-		if v == nil {
-			v = a.visit(s.u, s.started)
-		}
-		s.u.refusals-- // it is about to be counted again
-		a.refuse(v, now, s.hint)
+		a.blame(a.visit(s.u, s.started), now, s.hint)
 		return
 	}
-	if v != nil {
+	if v := a.visiting(s.u); v != nil {
 		v.restAt = now
 	}
 	if s.u.unclaimed = false; !a.suspect(s.u, now, s.hint) {

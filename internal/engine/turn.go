@@ -110,11 +110,9 @@ func (c *Call) admit(now, deadline time.Time) (at time.Time, ok bool) {
 		queued := a.ctl != nil && (u.waiting > 0 || u.pausing > 0 && !c.waited)
 		return ready, state == breaker.Closed && !queued && !ready.After(deadline)
 	}
-	if c.v = v; v == nil {
-		c.v = a.visit(u, now)
-	}
+	c.v = a.visit(u, now)
 	if c.own {
-		c.v.lender, c.lender, payer.lent = payer, payer, true
+		c.v.lender, payer.lent = payer, true
 	}
 	if c.level < requestLevel {
 		c.v.prepaid = true // the turn passes to the first request inside
@@ -125,7 +123,7 @@ func (c *Call) admit(now, deadline time.Time) (at time.Time, ok bool) {
 
 // lend lets calls with no context join a visit.
 func (u *upstream) lend(v *visit) {
-	if v.level < requestLevel && !slices.Contains(u.lenders, v) {
+	if v.a.level < requestLevel && !slices.Contains(u.lenders, v) {
 		u.lenders = append(u.lenders, v)
 	}
 }
@@ -134,7 +132,7 @@ func (u *upstream) lend(v *visit) {
 func (u *upstream) lender(inner level, state breaker.State) *visit {
 	var found *visit
 	for _, v := range u.lenders {
-		if v.level >= inner || v.refused() || state == breaker.HalfOpen && (v.lent || !u.isProbe(v)) {
+		if v.a.level >= inner || v.refused() || state == breaker.HalfOpen && (v.lent || !u.isProbe(v)) {
 			continue
 		}
 		if found = v; v.prepaid {
