@@ -14,9 +14,9 @@ import (
 const MaxLength = 259
 
 // Clean makes a name fit for a log, a label and an error. A URL is cut down to
-// its host, since the rest may hold credentials. Any other name with
-// user:password@ or a query, or that is too long or not
-// UTF-8, is cut, and kept distinct by a hash. Clean leaves its own output alone.
+// its host, since the rest may hold credentials. Any other name with user:password@
+// or a query, or that is too long or not UTF-8, is cut, and kept distinct by a
+// hash. Clean leaves its own output alone.
 func Clean(name string) string {
 	if strings.Contains(name, "://") {
 		u, err := url.Parse(name)

@@ -1,6 +1,7 @@
 package names
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -30,13 +31,14 @@ func TestNamesThatAreCutStayApart(t *testing.T) {
 }
 
 func TestCleanDropsCredentials(t *testing.T) {
+	hash := regexp.MustCompile(`~[0-9a-f]{16}$`)
 	for name, want := range map[string]string{
 		"https://robot:s3cret@quay.io/v2": "quay.io",
-		"robot:s3@cret@quay.io":           "quay.io~",
-		"quay.io/v2?token=s3cret":         "quay.io/v2~",
+		"robot:s3@cret@quay.io":           "quay.io~HASH",
+		"quay.io/v2?token=s3cret":         "quay.io/v2~HASH",
 		"tenant@example.com":              "tenant@example.com",
 	} {
-		if got := Clean(name); !strings.HasPrefix(got, want) || strings.Contains(got, "s3") {
+		if got := Clean(name); hash.ReplaceAllString(got, "~HASH") != want {
 			t.Errorf("%q became %q, want %q", name, got, want)
 		}
 	}
