@@ -1,0 +1,205 @@
+package httplimit
+
+import (
+	"cmp"
+	"math"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Quota is an allowance of requests that a response announces.
+type Quota struct {
+	// Name is the resource or policy that the service names, or "". It is valid
+	// UTF-8 of at most 64 bytes.
+	Name string
+	// Limit is the whole allowance, or zero if it was not given. Remaining is how
+	// much of it is left.
+	Limit, Remaining int
+	// Reset is the time until the announced reset, or zero if that is unknown or
+	// has passed. For a bare window, such as Docker Hub's w=21600, it is the time
+	// for one request to come back.
+	Reset time.Duration
+	// Exact reports that the format promises that nothing returns before Reset.
+	// If not, Reset may be when a bucket that refills steadily is full again.
+	//
+	// A reset is exact when it is written as its format defines it. The IETF drafts
+	// define a number of seconds, and the X- headers the end of a fixed window in
+	// any notation. A Unix time under the drafts' name follows neither, and a bare
+	// window gives no reset at all.
+	Exact bool
+}
+
+func (q Quota) spent() bool { return q.Remaining == 0 }
+
+const (
+	maxQuotas    = 8
+	maxNameBytes = 64
+	// maxFieldBytes bounds the work of matching a list of quotas to their policies.
+	maxFieldBytes = 4 << 10
+)
+
+// readQuotas reads the most expressive format present, since a service that sends
+// several says the same in each.
+func readQuotas(h http.Header, now time.Time) []Quota {
+	// The second header is that of the client-side caches used with go-github.
+	if age(h) > 0 || h.Get("X-From-Cache") != "" {
+		return nil
+	}
+	if quotas := readField(h, now); len(quotas) > 0 {
+		slices.SortStableFunc(quotas, func(a, b Quota) int {
+			return cmp.Or(cmp.Compare(a.Remaining, b.Remaining), cmp.Compare(b.Reset, a.Reset))
+		})
+		return quotas[:min(len(quotas), maxQuotas)]
+	}
+	for _, prefix := range []string{draftPrefix, "X-Ratelimit-", "X-Rate-Limit-"} {
+		if q, ok := readHeaders(h, prefix, now); ok {
+			return []Quota{q}
+		}
+	}
+	return nil
+}
+
+// draftPrefix begins the three separate headers of the early IETF drafts.
+const draftPrefix = "Ratelimit-"
+
+// readHeaders reads a quota that has a header for each of its parts.
+func readHeaders(h http.Header, prefix string, now time.Time) (Quota, bool) {
+	remaining := h.Get(prefix + "Remaining")
+	if remaining == "" {
+		return Quota{}, false
+	}
+	limit := h.Get(prefix + "Limit")
+	a := announcement{
+		name:      cmp.Or(h.Get(prefix+"Resource"), h.Get(prefix+"Name")),
+		limit:     limit,
+		remaining: remaining,
+		reset:     h.Get(prefix + "Reset"),
+		window:    cmp.Or(parameter(remaining, "w"), parameter(limit, "w")),
+		draft:     prefix == draftPrefix,
+	}
+	// GitLab defines this header of its own as the end of a fixed window.
+	if end := h.Get(prefix + "Resettime"); end != "" {
+		a.reset = end
+		a.draft = false
+	}
+	return a.quota(h, now)
+}
+
+// readField reads the single RateLimit field of the later IETF drafts.
+func readField(h http.Header, now time.Time) []Quota {
+	field := joined(h, "Ratelimit")
+	if field == "" {
+		return nil
+	}
+	// Draft 7 has one quota, as "limit=100, remaining=50, reset=5".
+	single := announcement{
+		limit: parameter(field, "limit"), remaining: parameter(field, "remaining"), reset: parameter(field, "reset"), draft: true,
+	}
+	if q, ok := single.quota(h, now); ok {
+		return []Quota{q}
+	}
+	policies := map[string]string{}
+	for _, policy := range split(joined(h, "Ratelimit-Policy"), ",") {
+		policies[itemName(policy)] = policy
+	}
+	var quotas []Quota
+	for _, item := range split(field, ",") {
+		policy := policies[itemName(item)]
+		q, ok := announcement{
+			name:      itemName(item),
+			limit:     parameter(policy, "q"),
+			remaining: parameter(item, "r"),
+			reset:     parameter(item, "t"),
+			window:    parameter(policy, "w"),
+			draft:     true,
+		}.quota(h, now)
+		// A count of bytes or of connections says nothing of requests until it is zero.
+		unit := parameter(policy, "qu")
+		if ok && (q.spent() || unit == "" || unit == `"requests"`) {
+			quotas = append(quotas, q)
+		}
+	}
+	return quotas
+}
+
+// An announcement is the parts of a quota as the service wrote them.
+type announcement struct {
+	name, limit, remaining, reset, window string
+	draft                                 bool // the format is the IETF's, whose reset is a number of seconds
+}
+
+func (a announcement) quota(h http.Header, now time.Time) (Quota, bool) {
+	remaining, ok := parseCount(a.remaining)
+	if !ok {
+		return Quota{}, false
+	}
+	// The clone keeps whoever stores the name from keeping the whole header.
+	name := strings.Clone(strings.ToValidUTF8(a.name[:min(len(a.name), maxNameBytes)], ""))
+	q := Quota{Name: name, Remaining: remaining}
+	q.Limit, _ = parseCount(a.limit)
+	reset, absolute := parseTime(a.reset, time.Second, h, now)
+	q.Reset = reset
+	q.Exact = reset > 0 && (!a.draft || !absolute)
+	if a.reset == "" && q.Limit > 0 {
+		window, _ := parseCount(a.window)
+		q.Reset = time.Duration(window) * time.Second / time.Duration(q.Limit)
+	}
+	return q, true
+}
+
+// joined returns all the lines of a field, or "" if they are too long to be one.
+func joined(h http.Header, name string) string {
+	if field := strings.Join(h[name], ","); len(field) <= maxFieldBytes {
+		return field
+	}
+	return ""
+}
+
+// split cuts a structured field at each separator that is not inside quotes.
+func split(field, separators string) []string {
+	var parts []string
+	start, quoted := 0, false
+	for i := 0; i < len(field); i++ {
+		switch c := field[i]; {
+		case quoted && c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case !quoted && strings.IndexByte(separators, c) >= 0:
+			parts = append(parts, strings.TrimSpace(field[start:i]))
+			start = i + 1
+		}
+	}
+	return append(parts, strings.TrimSpace(field[start:]))
+}
+
+// itemName returns the name in an item such as `"daily";r=5`.
+func itemName(item string) string { return strings.Trim(split(item, ";")[0], `"`) }
+
+// parameter returns the value of the first key=value with the given key.
+func parameter(field, key string) string {
+	for _, part := range split(field, ";,") {
+		if k, value, _ := strings.Cut(part, "="); k == key {
+			return value
+		}
+	}
+	return ""
+}
+
+// parseCount reads the number that a value such as "76;w=21600" starts with.
+func parseCount(value string) (int, bool) {
+	if i := strings.IndexAny(value, ";,"); i >= 0 {
+		value = value[:i]
+	}
+	if value == "" {
+		return 0, false
+	}
+	n, err := strconv.ParseFloat(strings.TrimSpace(value), 64)
+	if err != nil || math.IsNaN(n) || n < 0 {
+		return 0, false
+	}
+	return int(min(n, math.MaxInt32-1)), true
+}
