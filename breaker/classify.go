@@ -7,13 +7,16 @@ import "regexp"
 //
 // It looks at every error in the tree, Kubernetes aggregates and docker's error
 // lists included. Types come first: a Kubernetes status, and the status codes,
-// error codes and response headers that SDKs expose as methods or fields. Then
-// comes the text, in the wording of OCI registries, AWS, Azure, Google, GitHub,
-// GitLab, Vault, ACME, gRPC and plain HTTP.
+// error codes and response headers that SDKs expose as methods or fields, which
+// are read as wrappers.Transport reads a response. Then comes the text, in the
+// wording of OCI registries, AWS, Azure, Google, GitHub, GitLab, Vault, ACME, gRPC
+// and plain HTTP.
 //
 // These are not throttling: a client's own limiter, a quota on things rather
-// than on calls, an eviction blocked by a disruption budget, and a watch cache
-// that is starting. Names, image references, URLs and quoted values give neither
+// than on calls, an unpaid bill, an eviction blocked by a disruption budget, and
+// a watch cache that is starting.
+//
+// Names, image references, URLs and quoted values give neither
 // a signal nor a hint. Nor does a reference that go-containerregistry could not
 // parse. Other text that an error repeats without quotes cannot be told from the
 // upstream's own words, so format what users wrote with %q.
@@ -21,7 +24,8 @@ import "regexp"
 // Of several members' hints, the longest is reported. A hint that is a date
 // counts from now, and is zero once past. [Signal.Mixed] needs the members of a
 // join, which %v discards. Errors wrapped as "%w: %w" are one failure and its
-// cause, and are not mixed.
+// cause, and are not mixed. Nor is a throttle to which the AWS SDK has joined its
+// own "retry quota exceeded".
 //
 // The work is linear and bounded. Classify visits 10,000 errors, and counts any
 // further ones as ordinary failures. It reads the first and last 32 KiB of a

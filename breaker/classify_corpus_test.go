@@ -11,12 +11,16 @@ import (
 	"time"
 )
 
-// TestCorpus checks a file of labelled messages, one JSON object a line.
+// TestCorpus checks files of labelled messages, one JSON object a line: the
+// repository's own, which is model-labelled, and any that CLASSIFY_CORPUS names.
 func TestCorpus(t *testing.T) {
-	path := os.Getenv("CLASSIFY_CORPUS")
-	if path == "" {
-		t.Skip("CLASSIFY_CORPUS names no file")
+	t.Run("own", func(t *testing.T) { checkCorpus(t, "testdata/errors.jsonl") })
+	if path := os.Getenv("CLASSIFY_CORPUS"); path != "" {
+		t.Run("external", func(t *testing.T) { checkCorpus(t, path) })
 	}
+}
+
+func checkCorpus(t *testing.T, path string) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)

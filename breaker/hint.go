@@ -3,7 +3,6 @@ package breaker
 import (
 	"cmp"
 	"math"
-	"net/http"
 	"regexp"
 	"strconv"
 	"strings"
@@ -51,22 +50,6 @@ func (h *textHints) collect(s statement) {
 
 // best prefers a span to a date, which depends on two clocks agreeing.
 func (h *textHints) best() time.Duration { return cmp.Or(h.span, h.date) }
-
-// headerHint returns the hint in a response's headers.
-func headerHint(h http.Header) time.Duration {
-	if len(h) == 0 {
-		return 0
-	}
-	d, _ := parseHint(h.Get("Retry-After"), "s")
-	if d == 0 && quotaSpent(h) {
-		d, _ = parseHint(cmp.Or(h.Get("X-Ratelimit-Reset"), h.Get("Ratelimit-Reset")), "s")
-	}
-	return d
-}
-
-func quotaSpent(h http.Header) bool {
-	return cmp.Or(h.Get("X-Ratelimit-Remaining"), h.Get("Ratelimit-Remaining")) == "0"
-}
 
 var (
 	isoDate   = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d(?:\.\d+)?) ?(?:([+-]\d\d):?(\d\d))?`)

@@ -35,3 +35,12 @@ const (
 func (e *RefusedError) Error() string {
 	return refusedPrefix + strconv.Quote(e.Upstream)
 }
+
+// RetryableError tells aws-sdk-go-v2 not to send the call again. The throttle
+// runs the work again when it is time.
+func (*RefusedError) RetryableError() bool { return false }
+
+// NonRetriable tells the Azure SDK the same. client-go and go-containerregistry
+// need no telling, as they retry only errors that claim to be temporary or that
+// come from a broken connection.
+func (*RefusedError) NonRetriable() {}

@@ -1,10 +1,5 @@
 package breaker
 
-import (
-	"slices"
-	"strings"
-)
-
 // A strength ranks evidence. It is positive for throttling and negative against.
 type strength int
 
@@ -53,6 +48,7 @@ var wording = newPhrasebook(map[strength][]string{
 		"storage is : re? : initializing|reinitializing",
 		"lease count quota exceeded",
 		"standby : true",
+		"code|type : insufficient_quota|billing_not_active", // OpenAI, for an unpaid bill
 		// No answer at all.
 		"expected|want|exit|exited with? http? status? code? 429",
 		"429 is not allowed|valid|supported|a|one",
@@ -61,6 +57,8 @@ var wording = newPhrasebook(map[strength][]string{
 	prose: {
 		"too many concurrent|simultaneous|parallel|api|http|login|read|write? requests",
 		"too many api calls",
+		"too many operations are being executed", // Cloud SQL
+		"403 ~~ error : throttled $",             // Keeper
 		"requested|called too many times",
 		callNouns + "|operation|access|api|called|requested|accessed|invoked|queried|sent ~ too frequent|frequently",
 		"too frequent ~ " + callNouns,
@@ -159,38 +157,3 @@ var wording = newPhrasebook(map[strength][]string{
 		"<code> : " + judgedMark + "|" + refusalMark,
 	},
 })
-
-// isThrottleCode reports whether an error code, such as ThrottlingException or
-// RATE_LIMIT_EXCEEDED, is one for throttling. Services put their own prefixes on
-// a few stems. A plain LimitExceeded or QuotaExceeded is mostly about things.
-func isThrottleCode(code string) bool {
-	const shortest, longest = len("slowdown"), 80
-	if len(code) < shortest || len(code) > longest {
-		return false
-	}
-	if strings.HasPrefix(code, "urn:") {
-		return strings.HasSuffix(code, "acme:error:rateLimited")
-	}
-	if strings.ContainsAny(code, "-:/@") {
-		return false
-	}
-	// Client.RequestLimitExceeded and Throttling.User, but no host or field path.
-	if a, b, ok := strings.Cut(code, "."); ok {
-		return isCapitalized(a) && isCapitalized(b) && (isThrottleCode(a) || isThrottleCode(b))
-	}
-	code = strings.ToLower(strings.ReplaceAll(code, "_", ""))
-	code = strings.TrimSuffix(strings.TrimSuffix(code, "exception"), "error")
-	return !strings.Contains(code, "cpu") && slices.ContainsFunc(codeStems, func(stem string) bool {
-		return strings.HasSuffix(code, stem)
-	})
-}
-
-func isCapitalized(s string) bool { return s != "" && 'A' <= s[0] && s[0] <= 'Z' }
-
-var codeStems = []string{
-	"throttled", "throttling", "toomanyrequests", "toomanyrequestsreceived",
-	"ratelimited", "ratelimitexceeded", "ratelimitreached", "rateexceeded", "requestlimitexceeded",
-	"throughputexceeded", "bandwidthlimitexceeded", "slowdown", "priorrequestnotcomplete", // AWS
-	"serverbusy", "requestratetoolarge", // Azure
-	"dailylimitexceeded", // Google
-}

@@ -4,6 +4,8 @@ import (
 	"iter"
 	"slices"
 	"strings"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/httplimit"
 )
 
 // A textWord is a run of text between spaces or punctuation. A name stays in one
@@ -153,7 +155,7 @@ func (l *wordLexer) word(s string, n int) {
 		l.punctuation('-')
 	case strings.Contains(raw, "/") && !strings.HasPrefix(raw, "HTTP/"):
 		l.emit(pathClass, s)
-	case (raw != lower || strings.Contains(raw, "_")) && isThrottleCode(raw):
+	case (raw != lower || strings.Contains(raw, "_")) && httplimit.IsThrottleCode(raw):
 		// Kubernetes names have no capitals and no underscores.
 		l.emit(codeClass, s)
 	case raw == "toomanyrequests" && (l.gap == colonGap || len(l.words) == 0 || strings.HasPrefix(s[n:], ":") || l.last(1) == "code"):

@@ -114,6 +114,10 @@ func (w *treeWalk) visit(err error) finding {
 	return f
 }
 
+// endsRetries matches what aws-sdk-go-v2 joins to a call's error to say why it did
+// not try again. That is a remark on the failure, and not a second one.
+var endsRetries = regexp.MustCompile(`^(failed to get rate limit token, )?retry quota exceeded, \d+ available, \d+ requested$`)
+
 // combine makes the finding for an error from its message and its members.
 func (w *treeWalk) combine(text string, members []finding) finding {
 	if len(members) == 0 {
@@ -139,7 +143,7 @@ func (w *treeWalk) combine(text string, members []finding) finding {
 		m := &members[i]
 		w.read(m)
 		f.add(*m)
-		ordinary = ordinary || !m.throttled()
+		ordinary = ordinary || !m.throttled() && !endsRetries.MatchString(m.text)
 
 		before, _, found := strings.Cut(text[:min(len(text), clipBytes+len(m.text))], m.text)
 		found = found && m.text != ""

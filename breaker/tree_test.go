@@ -34,11 +34,15 @@ func aggregateOf(errs ...error) error { return utilerrors.NewAggregate(errs) }
 func TestClassifyTree(t *testing.T) {
 	plain, halfOpen := errors.New("disk full"), errors.New(halfOpenText)
 	typed, worded := statusMethodError{status: 429}, errors.New("HTTP 429")
+	outOfRetries := fmt.Errorf("failed to get rate limit token, %w", errors.New("retry quota exceeded, 3 available, 5 requested"))
 	throttled, mixed := Signal{Throttled: true}, Signal{Throttled: true, Mixed: true}
 
 	checkSignals(t, Classifier{}, []signalCase{
 		{"a join of failures", errors.Join(plain, plain), Signal{}},
 		{"a join of refusals", errors.Join(typed, worded), throttled},
+		{"the AWS SDK out of retries", fmt.Errorf("operation error SQS: ListQueues, %w", errors.Join(typed, outOfRetries)), throttled},
+		{"the same after an ordinary failure", errors.Join(plain, outOfRetries), Signal{}},
+		{"the same for another call", errors.Join(typed, errors.Join(plain, outOfRetries)), mixed},
 		{"a join of both", errors.Join(plain, typed), mixed},
 		{"an aggregate of both, wrapped", fmt.Errorf("sync: %w", aggregateOf(worded, plain)), mixed},
 		{"an aggregate of one", aggregateOf(typed), throttled},

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"net/http"
 	"reflect"
-	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/httplimit"
 )
 
 // inspect adds what the type of err says, leaving aside the errors under it.
@@ -20,14 +22,7 @@ func (f *finding) inspect(err error) {
 	case apierrors.APIStatus:
 		f.inspectStatus(orZero(e.Status))
 	default:
-		r := orZero(func() sdkReply { return replyOf(err) })
-		f.hint = cmp.Or(max(r.retryAfter, 0), headerHint(r.header), f.hint)
-		if r.throttled() && !saysNotLoad(f.text) {
-			// Whatever it lists are the details of one answer.
-			f.remote, f.mixed = true, false
-		} else if f.text == halfOpenText {
-			f.unread = judgedMark
-		}
+		f.inspectReply(orZero(func() sdkReply { return replyOf(err) }))
 	}
 }
 
@@ -36,36 +31,43 @@ func (f *finding) inspect(err error) {
 const halfOpenText = "too many requests"
 
 func (f *finding) inspectStatus(s metav1.Status) {
-	details := cmp.Or(s.Details, &metav1.StatusDetails{})
-	switch {
-	case s.Code == http.StatusTooManyRequests, s.Reason == metav1.StatusReasonTooManyRequests:
-		evicting := slices.ContainsFunc(details.Causes, func(c metav1.StatusCause) bool {
-			return c.Type == "DisruptionBudget"
-		})
-		if evicting || saysNotLoad(s.Message) {
-			f.unread = judgedMark
-			return
-		}
-		f.remote = true
-		f.hint = time.Duration(max(details.RetryAfterSeconds, 0)) * time.Second
-	case s.Code == http.StatusNotFound, s.Code == http.StatusConflict, s.Code == http.StatusUnprocessableEntity:
+	status := int(s.Code)
+	if s.Reason == metav1.StatusReasonTooManyRequests {
+		status = http.StatusTooManyRequests
+	}
+	// The API server makes its Retry-After header from this detail.
+	header := http.Header{}
+	if s.Details != nil && s.Details.RetryAfterSeconds > 0 {
+		header.Set("Retry-After", strconv.Itoa(int(s.Details.RetryAfterSeconds)))
+	}
+	switch status {
+	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
+		f.inspectReply(sdkReply{Reply: httplimit.FromStatus(s, status, header)})
+	case http.StatusNotFound, http.StatusConflict, http.StatusUnprocessableEntity:
 		// These repeat what the user wrote. Others may relay a registry's answer.
 		f.unread = judgedMark
 	}
 }
 
-// An sdkReply is what an SDK's error keeps of the upstream's answer.
+// An sdkReply is what an SDK's error keeps of the upstream's answer. Its body is
+// never read, since that belongs to the caller.
 type sdkReply struct {
-	status     int
-	header     http.Header
+	httplimit.Reply
 	retryAfter time.Duration
-	saysSo     bool // by an error code, a gRPC detail or the name of its type
+	saysSo     bool // by a gRPC detail or the name of its type
 }
 
-func (r sdkReply) throttled() bool {
-	// GitHub refuses with 403, and tells it from a lack of rights by headers.
-	return r.saysSo || r.status == http.StatusTooManyRequests ||
-		r.status == http.StatusForbidden && (r.header.Get("Retry-After") != "" || quotaSpent(r.header))
+func (f *finding) inspectReply(r sdkReply) {
+	now := time.Now()
+	// The wait is kept even if this is no refusal, as the text may show it to be one.
+	f.hint = cmp.Or(max(r.retryAfter, 0), r.Wait(now), f.hint)
+	switch {
+	case r.HasOtherCause(), f.text == halfOpenText && !r.saysSo && !r.Refused(now):
+		f.unread = judgedMark
+	case (r.saysSo || r.Refused(now)) && !saysNotLoad(f.text):
+		// Whatever it lists are the details of one answer.
+		f.remote, f.mixed = true, false
+	}
 }
 
 // replyOf goes by the names of methods and fields, so as to import no SDK.
@@ -76,23 +78,23 @@ func replyOf(err error) sdkReply {
 
 	switch e := err.(type) {
 	case interface{ HTTPStatusCode() int }: // AWS v2
-		r.status = orZero(e.HTTPStatusCode)
+		r.Status = orZero(e.HTTPStatusCode)
 	case interface{ StatusCode() int }: // AWS v1 and many others
-		r.status = orZero(e.StatusCode)
+		r.Status = orZero(e.StatusCode)
 	case interface{ HTTPCode() int }: // Google
-		r.status = orZero(e.HTTPCode)
+		r.Status = orZero(e.HTTPCode)
 	case interface{ GetHTTPStatusCode() int }: // Oracle
-		r.status = orZero(e.GetHTTPStatusCode)
+		r.Status = orZero(e.GetHTTPStatusCode)
 	case interface{ Code() int }: // go-openapi
-		r.status = orZero(e.Code)
+		r.Status = orZero(e.Code)
 	}
 	switch e := err.(type) {
 	case interface{ ErrorCode() string }: // AWS v2
-		r.saysSo = r.saysSo || isThrottleCode(orZero(e.ErrorCode))
+		r.Codes = append(r.Codes, orZero(e.ErrorCode))
 	case interface{ Code() string }: // AWS v1
-		r.saysSo = r.saysSo || isThrottleCode(orZero(e.Code))
+		r.Codes = append(r.Codes, orZero(e.Code))
 	case interface{ Reason() string }: // Google
-		r.saysSo = r.saysSo || isThrottleCode(orZero(e.Reason))
+		r.Codes = append(r.Codes, orZero(e.Reason))
 	}
 	if e, ok := err.(interface{ RetryAfter() time.Duration }); ok {
 		r.retryAfter = orZero(e.RetryAfter)
@@ -120,13 +122,17 @@ func (r *sdkReply) readFields(v reflect.Value, depth int) {
 		}
 		switch name := t.Field(i).Name; name {
 		case "StatusCode", "HTTPStatusCode", "HTTPStatus", "Status", "Code", "ErrorCode", "ProblemType":
-			if field.CanInt() && r.status != http.StatusTooManyRequests && http.StatusText(int(field.Int())) != "" {
-				r.status = int(field.Int())
+			if field.CanInt() && r.Status != http.StatusTooManyRequests && http.StatusText(int(field.Int())) != "" {
+				r.Status = int(field.Int())
 			} else if field.Kind() == reflect.String {
-				r.saysSo = r.saysSo || isThrottleCode(field.String())
+				r.Codes = append(r.Codes, field.String())
+			}
+		case "Message":
+			if field.Kind() == reflect.String {
+				r.Messages = append(r.Messages, field.String())
 			}
 		case "Header", "Headers":
-			r.header, _ = reflect.TypeAssert[http.Header](field)
+			r.Header, _ = reflect.TypeAssert[http.Header](field)
 		case "RetryAfter":
 			r.retryAfter, _ = reflect.TypeAssert[time.Duration](field)
 		case "Response", "RawResponse", "HTTPResponse", "ResponseError":

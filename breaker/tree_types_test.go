@@ -44,6 +44,12 @@ type (
 		Response   *http.Response
 		RetryAfter *time.Duration
 	}
+	messageError struct {
+		muteError
+		HTTPStatusCode int
+		Code           any
+		Message        string
+	}
 	ownRateLimitError struct{ muteError }
 
 	grpcError struct {
@@ -82,6 +88,10 @@ func TestClassifyTypes(t *testing.T) {
 		{"an eviction, by its cause", eviction, Signal{}},
 		{"an eviction, by its message", apierrors.NewTooManyRequests("Cannot evict pod as it would violate the budget", 10), Signal{}},
 		{"a watch cache", apierrors.NewTooManyRequests("storage is (re)initializing", 1), Signal{}},
+		{"an API server that is not ready", &apierrors.StatusError{ErrStatus: metav1.Status{
+			Code: 503, Details: &metav1.StatusDetails{RetryAfterSeconds: 60},
+		}}, hinted},
+		{"an API server that is down", apierrors.NewServiceUnavailable("no"), Signal{}},
 		{"a timeout has a hint too", apierrors.NewTimeoutError("slow", 5), Signal{}},
 		{"a conflict repeats the user", apierrors.NewConflict(schema.GroupResource{}, "a", errors.New("status 429")), Signal{}},
 		{"an internal error relays a registry", apierrors.NewInternalError(errors.New("toomanyrequests: no")), throttled},
@@ -92,7 +102,7 @@ func TestClassifyTypes(t *testing.T) {
 		{"a code for a quota on things", codeMethodError{code: "LimitExceededException"}, Signal{}},
 		{"a status field", &statusFieldError{StatusCode: 429}, throttled},
 		{"a response's header", &statusFieldError{RawResponse: &http.Response{StatusCode: 429, Header: wait}}, hinted},
-		{"an outage with a hint", &statusFieldError{RawResponse: &http.Response{StatusCode: 503, Header: wait}}, Signal{}},
+		{"an outage with a hint", &statusFieldError{RawResponse: &http.Response{StatusCode: 503, Header: wait}}, hinted},
 		{"a code field and a header", &googleError{Code: 429, Header: wait}, hinted},
 		{"a plain 403", &googleError{Code: 403}, Signal{}},
 		{"a 403 with nothing left", &googleError{Code: 403, Header: http.Header{"X-Ratelimit-Remaining": {"0"}}}, throttled},
@@ -101,6 +111,12 @@ func TestClassifyTypes(t *testing.T) {
 			Err:      codeMethodError{code: "SlowDown"},
 		}, hinted},
 		{"go-github, by its type", &abuseRateLimitError{Response: &http.Response{StatusCode: 403}, RetryAfter: &minute}, hinted},
+		{"the code in one error and the header in another, on a 400", &smithyError{
+			Response: &smithyResponse{&http.Response{StatusCode: 400, Header: wait}},
+			Err:      codeMethodError{code: "Throttling"},
+		}, hinted},
+		{"GitHub's minute", &messageError{HTTPStatusCode: 403, Message: "You have exceeded a secondary rate limit."}, hinted},
+		{"an unpaid bill", &messageError{HTTPStatusCode: 429, Code: "insufficient_quota"}, Signal{}},
 		{"a like name with no response", &ownRateLimitError{}, Signal{}},
 
 		{"gRPC with a delay", grpcError{status: &grpcStatus{8, retryInfo}}, hinted},
