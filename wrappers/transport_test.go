@@ -57,7 +57,7 @@ func TestTransportReadsResponses(t *testing.T) {
 		{why: "GitHub's primary limit", status: 403, refused: true, hold: 10 * time.Minute,
 			header: header("X-RateLimit-Remaining: 0", "X-RateLimit-Reset: 946685400")},
 		{why: "GitHub's secondary limit", status: 403, header: header("Retry-After: 60"), refused: true, hold: time.Minute},
-		{why: "the same with only a body", status: 403, header: header("X-GitHub-Request-Id: A1"), refused: true,
+		{why: "the same with only a body", status: 403, header: header("X-GitHub-Request-Id: A1"), refused: true, hold: time.Minute,
 			body: `{"message":"You have exceeded a secondary rate limit. Please wait a few minutes before you try again."}`},
 		{why: "GitHub's ordinary 403", status: 403, body: `{"message":"Resource not accessible by integration"}`,
 			header: header("X-GitHub-Request-Id: A1", "X-RateLimit-Remaining: 4000", "X-RateLimit-Reset: 946685400")},
