@@ -25,7 +25,8 @@ func files(t *testing.T, ext string) map[string]string {
 	t.Helper()
 	all := map[string]string{}
 	err := fs.WalkDir(root, ".", func(name string, d fs.DirEntry, err error) error {
-		if name == "bin" || name == ".git" {
+		// In a git worktree .git is a file, and SkipDir would skip all that follows it.
+		if err == nil && d.IsDir() && (name == "bin" || name == ".git") {
 			return fs.SkipDir
 		}
 		if err != nil || path.Ext(name) != ext || d.IsDir() {
