@@ -1,7 +1,8 @@
 // Package wrappers puts controllers, workqueues and HTTP clients under a
 // [throttle.Throttle].
 //
-//   - [Controller] is the one to use with controller-runtime.
+//   - [Manager] is the one to use with controller-runtime: it covers every controller.
+//   - [Controller] is for one controller at a time.
 //   - [Reconciler] is for a controller whose options are out of reach.
 //   - [Queue] is for plain client-go.
 //   - [Transport] adds to any of them: it tells hosts apart, and reads headers.

@@ -1,22 +1,23 @@
-// Command minimal is the least that it takes to adopt the library. It logs the
-// Deployments of the cluster in the current kubeconfig.
+// Command minimal is the least that it takes to adopt the library. It sends one
+// request for each Deployment of the cluster in the current kubeconfig.
 package main
 
 import (
 	"context"
 	"flag"
 	"log"
+	"net/http"
 
 	appsv1 "k8s.io/api/apps/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers/logging"
 )
+
+var url = flag.String("url", "http://127.0.0.1:5000/v2/", "What to ask for in each reconcile.")
 
 func main() {
 	if err := run(); err != nil {
@@ -45,15 +46,33 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	myReconciler := reconcile.Func(func(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
-		ctrl.LoggerFrom(ctx).Info("Reconciled")
-		return ctrl.Result{}, nil
-	})
 
-	o, r := wrappers.Controller(t, "deployment", controller.Options{MaxConcurrentReconciles: 10}, myReconciler)
-	err = ctrl.NewControllerManagedBy(mgr).For(&appsv1.Deployment{}).WithOptions(o).Complete(r)
+	mgr = wrappers.Manager(t, mgr)                                    // throttles every controller added from here on
+	httpClient := &http.Client{Transport: wrappers.Transport(t, nil)} // sees each 429, even if its error is swallowed
+
+	err = ctrl.NewControllerManagedBy(mgr).For(&appsv1.Deployment{}).Complete(&poller{httpClient, *url})
 	if err != nil {
 		return err
 	}
 	return mgr.Start(ctrl.SetupSignalHandler())
+}
+
+// poller knows nothing of the library. Its requests carry the reconcile's context,
+// which is how a 429 brings the right key back.
+type poller struct {
+	client *http.Client
+	url    string
+}
+
+func (p *poller) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, p.url, nil)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	resp, err := p.client.Do(req)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	ctrl.LoggerFrom(ctx).Info("Asked the upstream", "status", resp.StatusCode)
+	return ctrl.Result{}, resp.Body.Close()
 }

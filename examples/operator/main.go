@@ -54,6 +54,10 @@ func run(ctx context.Context) error {
 		return err
 	}
 
+	// Every controller is throttled but the one that applies the settings: a cap
+	// must not hold up the change that lifts it.
+	mgr = wrappers.Manager(t, mgr, wrappers.Except("tuning"))
+
 	// Start from the stored cooldown and rate, and share them from here on.
 	leases, err := coordinationv1.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
@@ -81,7 +85,7 @@ func run(ctx context.Context) error {
 	if err := errors.Join(
 		mgr.Add(sharer),
 		cluster.SetupWithManager(mgr, t),
-		channel.SetupWithManager(mgr, t),
+		channel.SetupWithManager(mgr),
 		tuning.SetupWithManager(mgr),
 	); err != nil {
 		return err

@@ -5,6 +5,16 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // ConditionReady is true once a cluster's release image has been resolved.
 const ConditionReady = "Ready"
 
+// The reasons of the Ready condition.
+const (
+	// ReasonResolved goes with the status True.
+	ReasonResolved = "Resolved"
+	// ReasonWaiting goes with Unknown: a rate limit has put off the lookup.
+	ReasonWaiting = "Waiting"
+	// ReasonLookupFailed goes with False: the lookup was made, and failed.
+	ReasonLookupFailed = "LookupFailed"
+)
+
 // ClusterSpec says what a cluster runs.
 type ClusterSpec struct {
 	// ReleaseImage is the release to run, by tag or by digest.

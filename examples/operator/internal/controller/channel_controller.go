@@ -11,26 +11,23 @@ import (
 
 	"github.com/reconcilethrottle/reconcile-throttle/examples/operator/api/v1alpha1"
 	"github.com/reconcilethrottle/reconcile-throttle/examples/operator/internal/release"
-	"github.com/reconcilethrottle/reconcile-throttle/throttle"
-	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 )
 
-// ChannelReconciler follows the newest release in a Cluster's channel. It is the
-// least that adoption takes: one call in the setup, and no change to Reconcile.
+// ChannelReconciler follows the newest release in a Cluster's channel. It knows
+// nothing of the library, and is throttled by the manager that it is added to.
 type ChannelReconciler struct {
 	client.Client
 	Lookup release.Lookup
 }
 
-// SetupWithManager adds the controller to mgr, under t.
-func (r *ChannelReconciler) SetupWithManager(mgr ctrl.Manager, t *throttle.Throttle) error {
-	options, reconciler := wrappers.Controller(t, "channel", controller.Options{MaxConcurrentReconciles: 10}, r)
+// SetupWithManager adds the controller to mgr.
+func (r *ChannelReconciler) SetupWithManager(mgr ctrl.Manager) error {
 	return ctrl.NewControllerManagedBy(mgr).
 		Named("channel").
 		For(&v1alpha1.Cluster{}).
 		WithEventFilter(predicate.GenerationChangedPredicate{}).
-		WithOptions(options).
-		Complete(reconciler)
+		WithOptions(controller.Options{MaxConcurrentReconciles: 10}).
+		Complete(r)
 }
 
 // Reconcile implements reconcile.Reconciler.

@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/events"
@@ -35,15 +36,14 @@ type ClusterReconciler struct {
 	Events events.EventRecorder
 }
 
-// SetupWithManager adds the controller to mgr, under t.
+// SetupWithManager adds the controller to mgr, with two options that are its alone.
 func (r *ClusterReconciler) SetupWithManager(mgr ctrl.Manager, t *throttle.Throttle) error {
-	options, reconciler := wrappers.Controller(t, "cluster", controller.Options{MaxConcurrentReconciles: 10}, r,
-		wrappers.WithUrgent(r.deleting), wrappers.WithOnHold(r.announceHold))
+	mgr = wrappers.Manager(t, mgr, wrappers.WithUrgent(r.deleting), wrappers.WithOnHold(r.announceHold))
 	return ctrl.NewControllerManagedBy(mgr).
 		For(&v1alpha1.Cluster{}).
 		WithEventFilter(predicate.GenerationChangedPredicate{}).
-		WithOptions(options).
-		Complete(reconciler)
+		WithOptions(controller.Options{MaxConcurrentReconciles: 10}).
+		Complete(r)
 }
 
 // Reconcile implements reconcile.Reconciler.
@@ -61,20 +61,38 @@ func (r *ClusterReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ct
 	}
 
 	info, err := r.Lookup(ctx, cluster.Spec.ReleaseImage, nil)
-	if breaker.Classify(err).Throttled {
-		// A wait says nothing about the cluster, so its status stays as it is.
+	before := cluster.DeepCopy()
+	recordLookup(cluster, info, err)
+	if equality.Semantic.DeepEqual(before.Status, cluster.Status) {
 		return ctrl.Result{}, err
 	}
-	patch := client.MergeFrom(cluster.DeepCopy())
+	return ctrl.Result{}, errors.Join(err, client.IgnoreNotFound(r.Status().Patch(ctx, cluster, client.MergeFrom(before))))
+}
+
+// recordLookup puts the outcome of a lookup into the cluster's status.
+func recordLookup(cluster *v1alpha1.Cluster, info release.Info, err error) {
 	ready := metav1.Condition{Type: v1alpha1.ConditionReady, ObservedGeneration: cluster.Generation}
-	if err != nil {
-		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, "LookupFailed", err.Error()
-	} else {
-		ready.Status, ready.Reason = metav1.ConditionTrue, "Resolved"
+	switch {
+	case err == nil:
+		ready.Status = metav1.ConditionTrue
+		ready.Reason = v1alpha1.ReasonResolved
 		cluster.Status.Version = info.Version
+	case breaker.Classify(err).Throttled:
+		// A wait says nothing against the cluster. One that was found ready with this
+		// spec stays so, or a restart in an outage would unready the whole fleet.
+		last := meta.FindStatusCondition(cluster.Status.Conditions, v1alpha1.ConditionReady)
+		if last != nil && last.Status == metav1.ConditionTrue && last.ObservedGeneration == cluster.Generation {
+			return
+		}
+		ready.Status = metav1.ConditionUnknown
+		ready.Reason = v1alpha1.ReasonWaiting
+		ready.Message = "Waiting for the registry's rate limit" // constant, so that a retry writes nothing
+	default:
+		ready.Status = metav1.ConditionFalse
+		ready.Reason = v1alpha1.ReasonLookupFailed
+		ready.Message = err.Error()
 	}
 	meta.SetStatusCondition(&cluster.Status.Conditions, ready)
-	return ctrl.Result{}, errors.Join(err, client.IgnoreNotFound(r.Status().Patch(ctx, cluster, patch)))
 }
 
 // deleting keeps a deletion, which needs no image, from waiting out a cooldown.

@@ -24,7 +24,7 @@ type TuningReconciler struct {
 }
 
 // SetupWithManager adds the controller to mgr, whose cache must hold no other
-// ConfigMap. It is not wrapped: a cap must not hold up the change that lifts it.
+// ConfigMap.
 func (r *TuningReconciler) SetupWithManager(mgr ctrl.Manager) error {
 	return ctrl.NewControllerManagedBy(mgr).
 		Named("tuning").

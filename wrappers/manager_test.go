@@ -1,0 +1,387 @@
+package wrappers_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/reconcilethrottle/reconcile-throttle/throttle"
+	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
+)
+
+type managedQueue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+
+func TestManagerPutsEveryControllerUnderOneCap(t *testing.T) {
+	withOperator(t, throttle.Options{MaxConcurrent: 2}, manager.Options{}, func(r *operatorRig) {
+		mgr := wrappers.Manager(r.throttle, r.mgr)
+		r.build(mgr, "built", workerForEachKey, r.work("built"))
+		o := workerForEachKey
+		o.Reconciler = r.work("constructed")
+		c, err := controller.New("constructed", mgr, o)
+		r.check(errors.Join(err, c.Watch(backlogSource())))
+		r.start()
+		r.wait(time.Second)
+		r.build(mgr, "late", workerForEachKey, r.work("late"))
+		r.wait(time.Minute)
+
+		r.wantThrottled("built", "constructed", "late")
+		r.wantFinished("built", "constructed", "late")
+		r.wantPeak(2)
+		r.wantWarning()
+	})
+}
+
+// A reconciler that is wrapped without its queue waits for the cap inside
+// Reconcile, and would run out of time here.
+func TestManagerMakesKeysWaitInTheQueue(t *testing.T) {
+	defaults := config.Controller{ReconciliationTimeout: 1500 * time.Millisecond}
+	withOperator(t, throttle.Options{MaxConcurrent: 1}, manager.Options{Controller: defaults}, func(r *operatorRig) {
+		r.build(wrappers.Manager(r.throttle, r.mgr), "a", workerForEachKey, reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+			deadline, _ := ctx.Deadline()
+			if left := time.Until(deadline); left != defaults.ReconciliationTimeout {
+				r.t.Errorf("%s starts with %v of its timeout left", req, left)
+			}
+			return r.work("a").Reconcile(ctx, req)
+		}))
+		r.start()
+		r.wait(time.Minute)
+		r.wantFinished("a")
+		r.wantPeak(1)
+	})
+}
+
+func TestManagerObeysARetryAfterAndCallsOnHold(t *testing.T) {
+	withOperator(t, throttle.Options{}, manager.Options{}, func(r *operatorRig) {
+		var holds, early atomic.Int64
+		mgr := wrappers.Manager(r.throttle, r.mgr, wrappers.WithOnHold(func(reconcile.Request, wrappers.Hold) { holds.Add(1) }))
+		recovers := time.Now().Add(time.Minute)
+		r.build(mgr, "a", controller.Options{}, reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+			if time.Now().Before(recovers) {
+				early.Add(1)
+				return reconcile.Result{}, errors.New("429 Too Many Requests, retry after 1m0s")
+			}
+			return r.work("a").Reconcile(ctx, req)
+		}))
+		r.start()
+		r.wait(10 * time.Minute)
+		r.wantFinished("a")
+		if early.Load() > backlogSize || holds.Load() == 0 {
+			r.t.Errorf("%d refusals and %d holds, want at most one refusal for each key, and a hold", early.Load(), holds.Load())
+		}
+	})
+}
+
+func TestManagerChoosesWorkersAsControllerDoes(t *testing.T) {
+	override := throttle.Options{Controllers: map[string]throttle.ControllerOptions{"a": {Workers: 4}}}
+	for name, c := range map[string]struct {
+		throttle  throttle.Options
+		own, want int
+	}{
+		"the manager's default":   {want: 2},
+		"the controller's own":    {own: 3, want: 3},
+		"the throttle's override": {throttle: override, own: 3, want: 4},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withOperator(t, c.throttle, manager.Options{Controller: config.Controller{MaxConcurrentReconciles: 2}}, func(r *operatorRig) {
+				r.build(wrappers.Manager(r.throttle, r.mgr), "a", controller.Options{MaxConcurrentReconciles: c.own}, r.work("a"))
+				r.start()
+				r.wait(time.Minute)
+				r.wantPeak(c.want)
+			})
+		})
+	}
+}
+
+// controller-runtime gives sources a priority queue either way, but over a classic
+// queue it ignores priorities.
+func TestManagerKeepsTheManagersKindOfQueue(t *testing.T) {
+	for usePriorities, want := range map[bool]string{true: "high", false: "low"} {
+		withOperator(t, throttle.Options{}, manager.Options{Controller: config.Controller{UsePriorityQueue: &usePriorities}}, func(r *operatorRig) {
+			order := make(chan string, 2)
+			c, err := controller.New("a", wrappers.Manager(r.throttle, r.mgr), controller.Options{
+				Reconciler: reconcile.Func(func(_ context.Context, req reconcile.Request) (reconcile.Result, error) {
+					order <- req.Name
+					return reconcile.Result{}, nil
+				}),
+			})
+			r.check(err)
+			r.check(c.Watch(source.Func(func(_ context.Context, q managedQueue) error {
+				for priority, name := range []string{"low", "high"} {
+					var req reconcile.Request
+					req.Name = name
+					q.(priorityqueue.PriorityQueue[reconcile.Request]).AddWithOpts(priorityqueue.AddOpts{Priority: &priority}, req)
+				}
+				time.Sleep(time.Second) // both are in the queue before the worker starts
+				return nil
+			})))
+			r.start()
+			r.wait(time.Minute)
+			r.wantThrottled("a")
+			if first := <-order; first != want {
+				r.t.Errorf("with UsePriorityQueue=%t, %s ran first", usePriorities, first)
+			}
+		})
+	}
+}
+
+func TestManagerKeepsAControllersQueueAndRateLimiter(t *testing.T) {
+	withOperator(t, throttle.Options{}, manager.Options{}, func(r *operatorRig) {
+		var queues, failures atomic.Int64
+		r.build(wrappers.Manager(r.throttle, r.mgr), "a", controller.Options{
+			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](time.Hour, time.Hour),
+			NewQueue: func(_ string, limiter workqueue.TypedRateLimiter[reconcile.Request]) managedQueue {
+				queues.Add(1)
+				return workqueue.NewTypedRateLimitingQueue(limiter)
+			},
+		}, reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) {
+			failures.Add(1)
+			return reconcile.Result{}, errors.New("no such cluster")
+		}))
+		r.start()
+		r.wait(90 * time.Minute)
+		if queues.Load() != 1 || failures.Load() != 2*backlogSize {
+			r.t.Errorf("%d queues and %d failures, want one queue and two failures for each key", queues.Load(), failures.Load())
+		}
+	})
+}
+
+// rivalLock is a leader lease that another replica holds until a given time.
+type rivalLock struct{ until time.Time }
+
+func (l rivalLock) Get(context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	record := &resourcelock.LeaderElectionRecord{LeaseDurationSeconds: 15}
+	if time.Now().Before(l.until) {
+		record.HolderIdentity = "rival"
+	}
+	return record, []byte(time.Now().String()), nil // the bytes change as the rival renews
+}
+func (rivalLock) Create(context.Context, resourcelock.LeaderElectionRecord) error { return nil }
+func (rivalLock) Update(context.Context, resourcelock.LeaderElectionRecord) error { return nil }
+func (rivalLock) RecordEvent(string)                                              {}
+func (rivalLock) Identity() string                                                { return "self" }
+func (rivalLock) Describe() string                                                { return "test" }
+
+func TestManagerKeepsLeaderElectionAndWarmUp(t *testing.T) {
+	yes, no := true, false
+	lock := &rivalLock{}
+	mo := manager.Options{LeaderElection: true, LeaderElectionResourceLockInterface: lock, Controller: config.Controller{EnableWarmup: &yes}}
+	withOperator(t, throttle.Options{}, mo, func(r *operatorRig) {
+		lock.until = time.Now().Add(time.Minute)
+		mgr := wrappers.Manager(r.throttle, r.mgr)
+		r.build(mgr, "standby", controller.Options{NeedLeaderElection: &no}, r.work("standby"))
+		var warm atomic.Bool
+		c, err := controller.New("leader", mgr, controller.Options{Reconciler: reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+			if time.Now().Before(lock.until) {
+				r.t.Errorf("%s ran before the election", req)
+			}
+			return r.work("leader").Reconcile(ctx, req)
+		})})
+		r.check(err)
+		r.check(c.Watch(source.Func(func(ctx context.Context, q managedQueue) error {
+			warm.Store(true)
+			return backlogSource().Start(ctx, q)
+		})))
+		r.start()
+		r.wait(30 * time.Second)
+		r.wantFinished("standby")
+		if !warm.Load() {
+			r.t.Error("the source was not started before the election")
+		}
+		r.wait(2 * time.Minute)
+		r.wantFinished("leader")
+		r.wantThrottled("leader", "standby")
+	})
+}
+
+// Under a cap of one, a key that needed two slots would never run.
+func TestManagerWrapsNothingTwice(t *testing.T) {
+	hide := func(next reconcile.Reconciler) reconcile.Reconciler { return reconcile.Func(next.Reconcile) }
+	for name, add := range map[string]func(*operatorRig, manager.Manager){
+		"Controller": func(r *operatorRig, mgr manager.Manager) {
+			o, do := wrappers.Controller(r.throttle, "own", workerForEachKey, r.work("a"))
+			r.build(mgr, "a", o, do)
+		},
+		"Reconciler": func(r *operatorRig, mgr manager.Manager) {
+			r.build(mgr, "a", workerForEachKey, wrappers.Reconciler(r.throttle, "own", r.work("a")))
+		},
+		"Controller behind middleware": func(r *operatorRig, mgr manager.Manager) {
+			o, do := wrappers.Controller(r.throttle, "own", workerForEachKey, r.work("a"))
+			r.build(mgr, "a", o, hide(do))
+		},
+		"Reconciler behind middleware": func(r *operatorRig, mgr manager.Manager) {
+			r.build(mgr, "a", workerForEachKey, hide(wrappers.Reconciler(r.throttle, "own", r.work("a"))))
+		},
+		"Manager behind another manager": func(r *operatorRig, mgr manager.Manager) {
+			r.build(wrappers.Manager(r.throttle, struct{ manager.Manager }{mgr}), "a", workerForEachKey, r.work("a"))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withOperator(t, throttle.Options{MaxConcurrent: 1}, manager.Options{}, func(r *operatorRig) {
+				add(r, wrappers.Manager(r.throttle, r.mgr))
+				r.start()
+				r.wait(time.Minute)
+				r.wantFinished("a")
+				r.wantPeak(1)
+				r.wantWarning()
+				if !strings.Contains(name, "behind") {
+					r.wantThrottled("own")
+				}
+			})
+		})
+	}
+}
+
+func TestManagerLeavesOutByNameAndWarnsOfAMisspeltOne(t *testing.T) {
+	withOperator(t, throttle.Options{MaxConcurrent: 1}, manager.Options{}, func(r *operatorRig) {
+		mgr := wrappers.Manager(r.throttle, r.mgr, wrappers.Except("spared", "tunning"), nil)
+		r.build(mgr, "spared", workerForEachKey, r.work("spared"))
+		r.build(mgr, "tuning", workerForEachKey, r.work("tuning"))
+		r.start()
+		r.wait(time.Minute)
+		r.wantThrottled("tuning")
+		r.wantPeak(backlogSize + 1)
+		r.wantWarning(`"name"="tunning"`, `"nearest"="tuning"`)
+	})
+}
+
+func TestManagerAroundAManagerInheritsItsOptions(t *testing.T) {
+	withOperator(t, throttle.Options{}, manager.Options{}, func(r *operatorRig) {
+		var holds atomic.Int64
+		first := wrappers.Manager(r.throttle, r.mgr, wrappers.Except("x"), wrappers.WithOnHold(func(reconcile.Request, wrappers.Hold) { holds.Add(1) }))
+		second := wrappers.Manager(r.throttle, first, wrappers.Except("y"), wrappers.WithUrgent(func(reconcile.Request) bool { return true }))
+		r.build(second, "x", workerForEachKey, r.work("x"))
+		r.build(second, "y", workerForEachKey, r.work("y"))
+		r.start()
+		r.wait(time.Minute)
+		r.wantThrottled()
+		r.wantWarning()
+
+		refused := reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) {
+			return reconcile.Result{}, errors.New("429 Too Many Requests, retry after 1h0m0s")
+		})
+		r.build(second, "refused", controller.Options{}, refused)
+		r.wait(time.Minute)
+		if holds.Load() == 0 {
+			r.t.Error("the first Manager's WithOnHold was not called")
+		}
+	})
+}
+
+func TestManagerAroundAManagerGivesItsOptionsOnlyToItsOwnControllers(t *testing.T) {
+	withOperator(t, throttle.Options{}, manager.Options{}, func(r *operatorRig) {
+		var asked atomic.Int64
+		first := wrappers.Manager(r.throttle, r.mgr)
+		second := wrappers.Manager(r.throttle, first, wrappers.WithUrgent(func(reconcile.Request) bool { return asked.Add(1) > 0 }))
+		r.build(first, "plain", workerForEachKey, r.work("plain"))
+		r.start()
+		r.wait(time.Minute)
+		if asked.Load() > 0 {
+			r.t.Error("WithUrgent reached a controller of the first Manager")
+		}
+		r.build(second, "urgent", controller.Options{}, r.work("urgent"))
+		r.wait(time.Minute)
+		if asked.Load() == 0 {
+			r.t.Error("WithUrgent did not reach the second Manager's controller")
+		}
+	})
+}
+
+func TestManagerAndARequestTypeOfItsOwn(t *testing.T) {
+	type shard int
+	for name, c := range map[string]struct {
+		wrapped bool
+		except  []string
+		warning []string
+	}{
+		"as it is": {warning: []string{`"controller"="shards"`, "request type", "wrappers.Controller", "wrappers.Except"}},
+		"wrapped":  {wrapped: true},
+		"left out": {except: []string{"shards"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withOperator(t, throttle.Options{}, manager.Options{}, func(r *operatorRig) {
+				var o controller.TypedOptions[shard]
+				o.Reconciler = reconcile.TypedFunc[shard](func(ctx context.Context, _ shard) (reconcile.Result, error) {
+					return r.work("shards").Reconcile(ctx, reconcile.Request{})
+				})
+				if c.wrapped {
+					o, _ = wrappers.Controller(r.throttle, "shards", o, nil)
+				}
+				shards, err := controller.NewTyped("shards", wrappers.Manager(r.throttle, r.mgr, wrappers.Except(c.except...)), o)
+				r.check(err)
+				r.check(shards.Watch(source.TypedFunc[shard](func(_ context.Context, q workqueue.TypedRateLimitingInterface[shard]) error {
+					for i := range shard(backlogSize) {
+						q.Add(i)
+					}
+					return nil
+				})))
+				r.start()
+				r.wait(time.Minute)
+				r.wantFinished("shards")
+				r.wantWarning(c.warning...)
+			})
+		})
+	}
+}
+
+func TestManagerFindsAnEmbeddedController(t *testing.T) {
+	withOperator(t, throttle.Options{MaxConcurrent: 1}, manager.Options{}, func(r *operatorRig) {
+		o := workerForEachKey
+		o.Reconciler = r.work("a")
+		o.DefaultFromConfig(r.mgr.GetControllerOptions())
+		c, err := controller.NewUnmanaged("a", o)
+		r.check(errors.Join(err, c.Watch(backlogSource())))
+		r.check(wrappers.Manager(r.throttle, r.mgr).Add(struct{ controller.Controller }{c}))
+		r.start()
+		r.wait(time.Minute)
+		r.wantFinished("a")
+		r.wantPeak(1)
+	})
+}
+
+// homeMadeController has a controller's methods, and no controller inside.
+type homeMadeController struct {
+	manager.RunnableFunc
+	reconcile.Func
+}
+
+func (homeMadeController) Watch(source.Source) error { return nil }
+
+func TestManagerPassesOtherRunnablesThrough(t *testing.T) {
+	withOperator(t, throttle.Options{}, manager.Options{}, func(r *operatorRig) {
+		var started atomic.Int64
+		start := manager.RunnableFunc(func(context.Context) error {
+			started.Add(1)
+			return nil
+		})
+		mgr := wrappers.Manager(r.throttle, r.mgr)
+		r.check(mgr.Add(start))
+		r.wantWarning()
+		r.check(mgr.Add(homeMadeController{RunnableFunc: start}))
+		r.wantWarning("homeMadeController", "not a controller that controller-runtime built")
+		r.start()
+		r.wait(time.Minute)
+		if started.Load() != 2 {
+			r.t.Errorf("%d runnables were started, want 2", started.Load())
+		}
+	})
+}
+
+func TestManagerWithANilThrottleIsTheManagerItself(t *testing.T) {
+	withOperator(t, throttle.Options{}, manager.Options{}, func(r *operatorRig) {
+		if wrappers.Manager(nil, r.mgr, wrappers.Except("a")) != r.mgr {
+			r.t.Error("the manager was wrapped")
+		}
+	})
+}
