@@ -19,11 +19,11 @@ type cause [sha256.Size]byte
 // maxNesting bounds the walk through a value, and so ends a cycle.
 const maxNesting = 24
 
-// causeOf returns the cause of l, or false if l holds something that cannot be
-// compared.
-func causeOf(l line, o object) (c cause, ok bool) {
+// causeOf returns the cause of l and the object to name as a sample of it, or
+// false if l holds something that cannot be compared.
+func causeOf(l line) (c cause, sample object, ok bool) {
 	if !arePairs(l.values) {
-		return cause{}, false
+		return cause{}, object{}, false
 	}
 	// A value whose method panics is left for the wrapped sink to report.
 	defer func() {
@@ -32,7 +32,10 @@ func causeOf(l line, o object) (c cause, ok bool) {
 		}
 	}()
 
-	d := description{about: o, buf: make([]byte, 0, 512)}
+	d := description{about: l.objects(), buf: make([]byte, 0, 512)}
+	if len(d.about) > 0 {
+		sample = d.about[0]
+	}
 	for _, step := range l.from.steps() {
 		if step.name != "" {
 			d.text(step.name)
@@ -49,18 +52,18 @@ func causeOf(l line, o object) (c cause, ok bool) {
 			d.value(value, 0)
 		}
 	}
-	return sha256.Sum256(d.buf), !d.opaque
+	return sha256.Sum256(d.buf), sample, !d.opaque
 }
 
 // A description spells out what any sink might print of a line, so that equal
 // descriptions mean equal causes.
 type description struct {
-	about  object
+	about  []object
 	buf    []byte
 	opaque bool // something could not be described
 }
 
-func (d *description) text(s string)    { d.buf = appendMasked(d.buf, s, d.about) }
+func (d *description) text(s string)    { d.buf = appendMasked(d.buf, s, d.about...) }
 func (d *description) literal(s string) { d.buf = append(appendEscaped(d.buf, s), endMark...) }
 
 // value describes v by the method that sinks print it with, or else by its parts.
@@ -73,7 +76,7 @@ func (d *description) value(v any, nesting int) {
 		d.buf = append(d.buf, nilMark...)
 		return
 	}
-	if meta, ok := v.(named); ok && d.about.name != "" && d.about == (object{meta.GetNamespace(), meta.GetName()}) {
+	if meta, ok := v.(named); ok && meta.GetName() != "" && slices.Contains(d.about, object{meta.GetNamespace(), meta.GetName()}) {
 		d.literal(rv.Type().String())
 		return
 	}

@@ -27,9 +27,9 @@ const fleet = 375
 
 type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 
-// start runs a real controller, and returns a function that queues the whole
-// fleet and one that stops the controller.
-func start(tb testing.TB, o controller.Options) (resync, stop func()) {
+// start runs a real controller, and returns a function that queues so many
+// objects and one that stops the controller.
+func start(tb testing.TB, objects int, o controller.Options) (resync, stop func()) {
 	tb.Helper()
 	yes, no := true, false
 	// The priority queue of controller-runtime v0.23 can hang on shutdown.
@@ -47,7 +47,7 @@ func start(tb testing.TB, o controller.Options) (resync, stop func()) {
 	go func() { done <- c.Start(ctx) }()
 
 	q := <-started
-	requests := make([]reconcile.Request, fleet)
+	requests := make([]reconcile.Request, objects)
 	for i := range requests {
 		requests[i].NamespacedName = types.NamespacedName{Namespace: fmt.Sprint("tenant-", i%20), Name: fmt.Sprint("cluster-", i)}
 	}
@@ -87,7 +87,7 @@ func TestOutageWritesFewLines(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				log, out := newLogger(throttle.Options{})
 				var failures atomic.Int64
-				resync, stop := start(t, controller.Options{Logger: log, Reconciler: outage(images, &failures), RateLimiter: backoff(longest)})
+				resync, stop := start(t, fleet, controller.Options{Logger: log, Reconciler: outage(images, &failures), RateLimiter: backoff(longest)})
 				resync()
 				pass(10 * time.Minute)
 				stop()
@@ -109,7 +109,10 @@ func TestOutageWritesFewLines(t *testing.T) {
 func TestOutageKeepsTheHeapFlat(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		log := New(throttle.Options{}, zap.WriteTo(io.Discard))
-		resync, stop := start(t, controller.Options{Logger: log, Reconciler: outage(5, new(atomic.Int64)), RateLimiter: backoff(50 * time.Second)})
+		// These fail 27,000 times between the two readings, so a leak of 16 bytes for
+		// each failure would be well over a tenth of the heap.
+		const objects = 75
+		resync, stop := start(t, objects, controller.Options{Logger: log, Reconciler: outage(5, new(atomic.Int64)), RateLimiter: backoff(50 * time.Second)})
 		defer stop()
 		resync()
 		pass(time.Hour)
@@ -127,7 +130,7 @@ func TestOutageKeepsTheHeapFlat(t *testing.T) {
 // returns a function that reconciles the fleet once.
 func healthy(tb testing.TB, log logr.Logger, lines int) (round, stop func()) {
 	var wg sync.WaitGroup
-	resync, stop := start(tb, controller.Options{Logger: log, Reconciler: reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+	resync, stop := start(tb, fleet, controller.Options{Logger: log, Reconciler: reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 		defer wg.Done()
 		for range lines {
 			logr.FromContextOrDiscard(ctx).Info("working")

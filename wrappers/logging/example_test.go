@@ -38,3 +38,9 @@ func ExampleWrap() {
 	// "msg"="Reconciler error" "error"="look up the release of alpha: registry is down" "namespace"="prod" "name"="alpha"
 	// "msg"="Reconciler error (repeated, cause 8fea4851)" "error"="look up the release of beta: registry is down" "repeats"=2 "objects"=["prod/beta" "prod/gamma"]
 }
+
+func ExampleWithObjectFields() {
+	var opts throttle.Options
+
+	ctrllog.SetLogger(logging.WithObjectFields(logging.New(opts), "Cluster", "MachineDeployment", "MachineSet", "Machine", "Node"))
+}

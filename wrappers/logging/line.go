@@ -2,8 +2,11 @@ package logging
 
 import (
 	"cmp"
+	"fmt"
 	"iter"
 	"log/slog"
+	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -17,17 +20,25 @@ type line struct {
 	severity slog.Level // above slog.LevelError
 }
 
-// fields yields the logger's fields and then the line's own, without the ids
-// that differ on every attempt.
-func (l line) fields() iter.Seq2[string, any] {
+// allValues returns the logger's keys and values, and then the line's own.
+func (l line) allValues() []any {
 	var all []any
 	for _, step := range l.from.steps() {
 		all = append(all, step.values...)
 	}
-	all = append(all, l.values...)
+	return append(all, l.values...)
+}
+
+// fields yields the fields that may say why the error happened. It leaves out the
+// ids that differ on every attempt, and the keys given to WithObjectFields.
+func (l line) fields() iter.Seq2[string, any] {
+	all := l.allValues()
 	return func(yield func(string, any) bool) {
 		for key, value := range pairs(all) {
-			if !isAttemptID(key) && !yield(key, value) {
+			if isAttemptID(key) || slices.Contains(l.from.objectKeys, key) {
+				continue
+			}
+			if !yield(key, value) {
 				return
 			}
 		}
@@ -75,6 +86,50 @@ func (l line) object() object {
 		}
 	}
 	return first
+}
+
+// objects returns all that the line is about: the reconciled object if there is
+// one, and then those in the fields named to WithObjectFields.
+func (l line) objects() []object {
+	var all []object
+	add := func(o object) {
+		if o != (object{}) {
+			all = append(all, o)
+		}
+	}
+	add(l.object())
+	if len(l.from.objectKeys) == 0 {
+		return all
+	}
+	for key, value := range pairs(l.allValues()) {
+		if slices.Contains(l.from.objectKeys, key) {
+			add(objectIn(value))
+		}
+	}
+	return all
+}
+
+// objectIn reads a Kubernetes object, or a "name" or "namespace/name" in a string
+// or a Stringer, as klog.KObj and types.NamespacedName are. Any other value gives none.
+func objectIn(value any) object {
+	rv := reflect.ValueOf(value)
+	if rv.Kind() == reflect.Pointer && rv.IsNil() {
+		return object{}
+	}
+	var text string
+	switch v := value.(type) {
+	case named:
+		return object{v.GetNamespace(), v.GetName()}
+	case fmt.Stringer:
+		text = v.String()
+	case string:
+		text = v
+	}
+	namespace, name, namespaced := strings.Cut(text, "/")
+	if !namespaced {
+		return object{name: text}
+	}
+	return object{namespace, name}
 }
 
 func (o object) String() string {

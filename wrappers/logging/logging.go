@@ -12,7 +12,7 @@
 // are all equal, leaving aside the reconciled object's own name and namespace,
 // the ids of reconciles, requests and traces, and the local port of a
 // connection. An error that cannot be compared is written. Info lines are never
-// collapsed.
+// collapsed. [WithObjectFields] names further fields that identify the object.
 //
 // WithValues copies its list of arguments, but not what they point to. A
 // pointer, map or slice is read as late as the moment a line is written, so
@@ -64,4 +64,20 @@ func Wrap(o throttle.Options, log logr.Logger) logr.Logger {
 		r = newRepeats(log, window)
 	}
 	return log.WithSink(newSink(log.GetSink(), r))
+}
+
+// WithObjectFields returns a logger for which the fields with these keys say which
+// object an error is about, and not why it happened. Errors that differ only in
+// those fields, or in the names that they hold, are repeats. Cluster API, for
+// example, logs each Machine with its "Cluster" and its "MachineSet".
+//
+// The keys hold for every logger derived from the result, and add to any given
+// before. If log is not from [New] or [Wrap], it is wrapped with zero options.
+func WithObjectFields(log logr.Logger, keys ...string) logr.Logger {
+	log = Wrap(throttle.Options{}, log)
+	s, wrapped := log.GetSink().(interface{ withObjectKeys([]string) logr.LogSink })
+	if !wrapped { // it discards everything
+		return log
+	}
+	return log.WithSink(s.withObjectKeys(keys))
 }

@@ -24,10 +24,10 @@ var (
 
 // appendMasked appends text, with marks in place of the words that say which
 // object or which attempt failed and not why.
-func appendMasked(dst []byte, text string, o object) []byte {
+func appendMasked(dst []byte, text string, about ...object) []byte {
 	copied := 0
 	for i := 0; i < len(text); {
-		if from, to, mark := incidental(text, i, o); mark != "" {
+		if from, to, mark := incidental(text, i, about); mark != "" {
 			dst = append(appendEscaped(dst, text[copied:from]), mark...)
 			copied, i = to, to
 		} else {
@@ -38,9 +38,15 @@ func appendMasked(dst []byte, text string, o object) []byte {
 }
 
 // incidental returns the range to mask, if one is introduced at text[i].
-func incidental(text string, i int, o object) (from, to int, mark string) {
+func incidental(text string, i int, about []object) (from, to int, mark string) {
 	rest := text[i:]
-	switch name, namespace := leadingWord(rest, o.name), leadingWord(rest, o.namespace); {
+	// The longest wins, since a Machine's name begins with that of its Cluster.
+	var name, namespace int
+	for _, o := range about {
+		name = max(name, leadingWord(rest, o.name))
+		namespace = max(namespace, leadingWord(rest, o.namespace))
+	}
+	switch {
 	case namespace > name:
 		return i, i + namespace, namespaceMark
 	case name > 0:

@@ -45,8 +45,7 @@ func (r *repeats) absorb(l line) bool {
 	if r == nil {
 		return false
 	}
-	o := l.object()
-	c, ok := causeOf(l, o)
+	c, o, ok := causeOf(l)
 	if !ok {
 		return false
 	}

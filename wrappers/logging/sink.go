@@ -36,6 +36,7 @@ const (
 	withValues
 	withAttrs
 	withGroup
+	withObjectKeys
 )
 
 // origin is what the sinks derived from one root have in common.
@@ -44,6 +45,8 @@ type origin struct {
 	helper  func()   // marks its caller as a helper, for sinks such as testr
 	slog    bool     // base takes slog records
 	repeats *repeats // nil if every error is written
+
+	objectKeys []string // the keys given to WithObjectFields
 }
 
 var (
@@ -106,6 +109,14 @@ func (s *sink) WithValues(keysAndValues ...any) logr.LogSink {
 		return newSink(skip(s.replay().WithValues(keysAndValues...), -1), nil)
 	}
 	return s.then(valuesStep(keysAndValues))
+}
+
+// withObjectKeys returns a step that adds nothing to a line, and has an origin of
+// its own for the steps after it to inherit.
+func (s *sink) withObjectKeys(keys []string) logr.LogSink {
+	o := *s.origin
+	o.objectKeys = slices.Concat(o.objectKeys, keys)
+	return (&sink{origin: &o, parent: s, op: withObjectKeys}).public()
 }
 
 func (s *sink) then(next *sink) logr.LogSink {
@@ -191,6 +202,8 @@ func (s *sink) apply(out logr.LogSink) logr.LogSink {
 	case withValues:
 		// A copy, because a sink may keep and edit the list, and replays run concurrently.
 		return out.WithValues(slices.Clone(s.values)...)
+	case withObjectKeys:
+		return out
 	default:
 		return s.applySlog(out)
 	}
