@@ -262,6 +262,11 @@ func TestEachLookupIsCountedOnce(t *testing.T) {
 }
 
 func TestEveryTableIsBounded(t *testing.T) {
+	if got := newConfig(nil, "test", nil).maxRecords; got != 16_000 {
+		t.Errorf("a table has room for %d records by default, want 16000", got)
+	}
+	// Filling tables of that size would take seconds.
+	smallTables := Option{func(c *config) { c.maxRecords = 200 }}
 	resolving.run(t, func(f *fixture) {
 		c := f.cache
 		for i := range c.maxRecords + 100 {
@@ -282,7 +287,7 @@ func TestEveryTableIsBounded(t *testing.T) {
 		if n := c.resolved.failures.EstimatedSize(); n != 0 {
 			f.Errorf("%d failures outlived their lifetime", n)
 		}
-	})
+	}, smallTables)
 }
 
 func TestClose(t *testing.T) {
