@@ -88,6 +88,8 @@ func (r *Reply) field(path []string, value string) {
 		r.Messages = append(r.Messages, value)
 	case "error details retrydelay": // Google
 		r.delay = value
+	case "documentation_url": // GitHub
+		r.docs = value
 	case "standby": // Vault
 		r.standby = value == "true"
 	}

@@ -52,7 +52,10 @@ func (r Reply) saysThrottled() bool {
 
 // isSecondaryLimit knows GitHub's limits on bursts, which have no code.
 func (r Reply) isSecondaryLimit() bool {
-	return (r.Status == http.StatusForbidden || r.Status == http.StatusTooManyRequests) &&
+	if r.Status != http.StatusForbidden && r.Status != http.StatusTooManyRequests {
+		return false
+	}
+	return strings.HasSuffix(r.docs, "secondary-rate-limits") || strings.HasSuffix(r.docs, "#abuse-rate-limits") ||
 		r.opensWith("You have exceeded a secondary rate limit", "You have triggered an abuse detection mechanism")
 }
 

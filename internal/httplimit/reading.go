@@ -54,6 +54,7 @@ type Reply struct {
 	Messages []string
 
 	delay   string // a wait that the body asks for
+	docs    string // the page that GitHub refers to
 	standby bool   // the answer is that of a Vault standby to a health check
 }
 

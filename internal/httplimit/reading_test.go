@@ -109,6 +109,7 @@ var refusals = []verdictCase{
 	{"the same behind a proxy that drops headers", 403, "", `{"message":"API rate limit exceeded for user ID 7."}`, 0},
 	{"GitHub's secondary limit", 403, "X-RateLimit-Remaining: 9\nX-RateLimit-Reset: 1700000900", `{"message":"You have exceeded a secondary rate limit."}`, time.Minute},
 	{"the same as a 429", 429, "", `{"message":"You have exceeded a secondary rate limit."}`, time.Minute},
+	{"the same in other words", 403, "", `{"message":"Slow down","documentation_url":"https://docs.test/rest#about-secondary-rate-limits"}`, time.Minute},
 	{"the same with a wait", 403, "Retry-After: 5", `{"message":"You have exceeded a secondary rate limit."}`, 5 * time.Second},
 	{"Okta", 429, "X-Rate-Limit-Remaining: 0\nX-Rate-Limit-Reset: 1700000033", `{"errorCode":"E0000047"}`, 33 * time.Second},
 	{"Datadog", 429, "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 8", "", 8 * time.Second},
