@@ -1,10 +1,12 @@
 GOLANGCI_LINT_VERSION := v2.12.2
 GOLANGCI_LINT := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
+APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
+APIDIFF := $(CURDIR)/bin/apidiff-$(APIDIFF_VERSION)
 
 # The race detector needs a C compiler.
 RACE := $(shell test "$$(go env CGO_ENABLED)" = 1 && command -v "$$(go env CC)" >/dev/null && echo -race)
 
-.PHONY: demo test check lint compat bench chart soak fuzz e2e
+.PHONY: demo test check lint api api-baseline compat bench chart soak fuzz e2e
 
 demo: ## 375 clusters against a rate-limited registry; flags go in ARGS
 	@go run ./examples/demo $(ARGS)
@@ -19,6 +21,12 @@ check: ## the type check
 
 lint: $(GOLANGCI_LINT)
 	for module in . examples bench; do (cd $$module && $(GOLANGCI_LINT) run) || exit; done
+
+api: $(APIDIFF) ## nothing that was released has broken
+	.ci/api $(APIDIFF) check
+
+api-baseline: $(APIDIFF) ## at a release, records the checkout's API as the one to keep
+	.ci/api $(APIDIFF) record
 
 compat: ## the library's tests on the older controller-runtimes; make test has the newest
 	GOWORK=off go test ./...
@@ -45,3 +53,7 @@ e2e: ## the example operator on real servers; see docs/e2e.md
 $(GOLANGCI_LINT):
 	GOWORK=off GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 	mv bin/golangci-lint $@
+
+$(APIDIFF):
+	GOWORK=off GOBIN=$(CURDIR)/bin go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
+	mv bin/apidiff $@
