@@ -70,7 +70,7 @@ func run(ctx context.Context) error {
 
 	// Only the registry's client gets the throttled transport. In the manager's
 	// rest.Config it could hold up leader election.
-	registry := release.Registry{Transport: wrappers.Transport(t, remote.DefaultTransport)}
+	registry := release.Registry{Transport: wrappers.Transport(t, remote.DefaultTransport), Throttled: t != nil}
 	lookup := registry.Fetch
 	if f.imageCache {
 		images := imagecache.New(t, "releases", registry.Fetch, imagecache.WithResolver(registry.Resolve))

@@ -30,6 +30,16 @@ type Lookup func(ctx context.Context, image string, pullSecret []byte) (Info, er
 // secret for each tenant, use it here, and the cache will keep tenants apart.
 type Registry struct {
 	Transport http.RoundTripper
+	// Throttled says that a Throttle brings refused keys back. Otherwise
+	// go-containerregistry retries a 429 itself, after one second and then three,
+	// and the reconcile holds its worker and its slot while it sleeps.
+	Throttled bool
+}
+
+// serverErrors are the statuses that the client retries under a Throttle.
+var serverErrors = []int{
+	http.StatusRequestTimeout, http.StatusInternalServerError, http.StatusBadGateway,
+	http.StatusServiceUnavailable, http.StatusGatewayTimeout,
 }
 
 // Fetch reads an image's manifest and config.
@@ -64,9 +74,13 @@ func (r Registry) Resolve(ctx context.Context, image string, _ []byte) (string, 
 }
 
 func (r Registry) options(ctx context.Context) []remote.Option {
-	return []remote.Option{
+	options := []remote.Option{
 		remote.WithContext(ctx), // tells the transport which key a refusal holds
 		remote.WithTransport(r.Transport),
 		remote.WithAuthFromKeychain(authn.DefaultKeychain),
 	}
+	if r.Throttled {
+		options = append(options, remote.WithRetryStatusCodes(serverErrors...))
+	}
+	return options
 }
