@@ -66,6 +66,7 @@ type managerOptions[K comparable] struct {
 	except []string    // the names of the controllers to leave out
 }
 
+//nolint:unused // The linter misses that Option[reconcile.Request] implements ManagerOption.
 func (o Option[K]) applyToManager(m *managerOptions[K]) { m.each = append(m.each, o) }
 
 // Except makes [Manager] leave the named controllers as they are. A name that no
