@@ -60,7 +60,7 @@ func (c cacheCase) run() (fetched, resolved, lookedUp int) {
 		opts = append(opts, imagecache.WithSharedCredentials())
 	}
 	simulate(func() {
-		t, keys, number := newThrottle(logr.Discard()), fleet(375), map[reconcile.Request]int{}
+		t, keys, number := newThrottle(logr.Discard(), 0), fleet(375), map[reconcile.Request]int{}
 		for i, key := range keys {
 			number[key] = i
 		}
@@ -114,7 +114,7 @@ func TestCacheHour(t *testing.T) {
 // BenchmarkLookup is run with -cpu 1,2 to show how it scales.
 func BenchmarkLookup(b *testing.B) {
 	b.Run("warm", func(b *testing.B) {
-		cache := imagecache.New(newThrottle(logr.Discard()), "bench", func(_ context.Context, image string, _ []byte) (string, error) { return image, nil })
+		cache := imagecache.New(newThrottle(logr.Discard(), 0), "bench", func(_ context.Context, image string, _ []byte) (string, error) { return image, nil })
 		defer cache.Close()
 		secret := bytes.Repeat([]byte("x"), 3000)
 		b.ReportAllocs()

@@ -38,8 +38,9 @@ func baseOptions(log logr.Logger) controller.Options {
 	}
 }
 
-// newThrottle has zero options, but for where its logs and metrics go.
-func newThrottle(log logr.Logger) *throttle.Throttle {
+// newThrottle has zero options, but for where its logs and metrics go. The seed
+// is for its jitter.
+func newThrottle(log logr.Logger, seed uint64) *throttle.Throttle {
 	return must(throttle.New(throttle.Options{Logger: log, Registerer: prometheus.NewRegistry()}))
 }
 
@@ -52,20 +53,20 @@ func must[T any](v T, err error) T {
 
 var (
 	controllerAlone = contender{"Controller", func(w *world, o controller.Options) controller.Options {
-		o, o.Reconciler = wrappers.Controller(newThrottle(o.Logger), "bench", o, w.reconciler(w))
+		o, o.Reconciler = wrappers.Controller(newThrottle(o.Logger, w.seed), "bench", o, w.reconciler(w))
 		return o
 	}}
 	withTransport = contender{"Controller+Transport", func(w *world, o controller.Options) controller.Options {
-		t := newThrottle(o.Logger)
+		t := newThrottle(o.Logger, w.seed)
 		o, o.Reconciler = wrappers.Controller(t, "bench", o, w.reconciler(wrappers.Transport(t, w)))
 		return o
 	}}
 	reconcilerAlone = contender{"Reconciler", func(w *world, o controller.Options) controller.Options {
-		o.Reconciler = wrappers.Reconciler(newThrottle(o.Logger), "bench", w.reconciler(w))
+		o.Reconciler = wrappers.Reconciler(newThrottle(o.Logger, w.seed), "bench", w.reconciler(w))
 		return o
 	}}
 	noContext = contender{"Controller+Transport-no-context", func(w *world, o controller.Options) controller.Options {
-		t := newThrottle(o.Logger)
+		t := newThrottle(o.Logger, w.seed)
 		next := wrappers.Transport(t, w)
 		client := roundTripper(func(req *http.Request) (*http.Response, error) {
 			return next.RoundTrip(req.WithContext(context.Background()))
@@ -75,6 +76,7 @@ var (
 	}}
 
 	library = []contender{controllerAlone, withTransport, noContext, reconcilerAlone}
+	judged  = []contender{controllerAlone, withTransport} // the set-ups that the targets apply to
 )
 
 type roundTripper func(*http.Request) (*http.Response, error)
@@ -132,6 +134,9 @@ var peers = []contender{
 		return o
 	}},
 }
+
+// baselines are the two ways to do without any library: stock and backoff.
+var baselines = peers[:2]
 
 // unnamed gives the controller a priority queue with no metrics, whose ticker
 // would otherwise be most of the work in a run of several days.

@@ -36,7 +36,7 @@ func fleet(n int) []reconcile.Request {
 // BenchmarkReconcile calls a wrapper directly, with a reconciler that does nothing.
 func BenchmarkReconcile(b *testing.B) {
 	for name, r := range map[string]reconcile.Reconciler{
-		"Reconciler":         wrappers.Reconciler(newThrottle(logr.Discard()), "bench", nothing),
+		"Reconciler":         wrappers.Reconciler(newThrottle(logr.Discard(), 0), "bench", nothing),
 		"crossplane-runtime": crossplane.NewReconciler("bench", nothing, crossplane.NewGlobal(1e9)),
 	} {
 		b.Run(name, func(b *testing.B) {
@@ -60,17 +60,17 @@ var stacks = map[string]func(reconcile.Reconciler) controller.Options{
 	},
 	"Controller+logging": func(r reconcile.Reconciler) controller.Options {
 		log := logging.New(throttle.Options{}, zap.WriteTo(io.Discard))
-		o, r := wrappers.Controller(newThrottle(log), "bench", baseOptions(log), r)
+		o, r := wrappers.Controller(newThrottle(log, 0), "bench", baseOptions(log), r)
 		o.Reconciler = r
 		return o
 	},
 }
 
 // drive puts n items through a real controller, a fleet at a time.
-func drive(stack string, n int, begin func(), seen func(context.Context)) {
+func drive(stack func(reconcile.Reconciler) controller.Options, n int, begin func(), seen func(context.Context)) {
 	var left atomic.Int64
 	done := make(chan struct{})
-	q, stop := start(stacks[stack](reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+	q, stop := start(stack(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 		if seen(ctx); left.Add(-1) == 0 {
 			done <- struct{}{}
 		}
@@ -92,7 +92,7 @@ func BenchmarkItem(b *testing.B) {
 	for stack := range stacks {
 		b.Run(stack, func(b *testing.B) {
 			b.ReportAllocs()
-			drive(stack, b.N, b.ResetTimer, func(context.Context) {})
+			drive(stacks[stack], b.N, b.ResetTimer, func(context.Context) {})
 		})
 	}
 }
@@ -111,7 +111,7 @@ func itemBytes(stack string) (allocated, pinned float64) {
 	const n = 7500
 	kept := make(chan context.Context, n)
 	var before, after runtime.MemStats
-	drive(stack, n, func() { runtime.ReadMemStats(&before) }, func(ctx context.Context) { kept <- ctx })
+	drive(stacks[stack], n, func() { runtime.ReadMemStats(&before) }, func(ctx context.Context) { kept <- ctx })
 	runtime.ReadMemStats(&after)
 	with := liveHeap()
 	for range n {
@@ -136,7 +136,7 @@ func BenchmarkKeptContext(b *testing.B) {
 }
 
 func TestCostOfAHealthyItem(t *testing.T) {
-	r, ctx, key := wrappers.Reconciler(newThrottle(logr.Discard()), "bench", nothing), context.Background(), fleet(1)[0]
+	r, ctx, key := wrappers.Reconciler(newThrottle(logr.Discard(), 0), "bench", nothing), context.Background(), fleet(1)[0]
 	if n := testing.AllocsPerRun(1000, func() { must(r.Reconcile(ctx, key)) }); n > 1 {
 		t.Errorf("Reconciler allocates %v times", n)
 	}
@@ -150,7 +150,7 @@ func TestCostOfAHealthyItem(t *testing.T) {
 // holdAndRelease puts n keys on hold for an upstream, calls held, and lets them go.
 func holdAndRelease(n int, before, held func()) {
 	simulate(func() {
-		keys, t, began := fleet(n), newThrottle(logr.Discard()), time.Now()
+		keys, t, began := fleet(n), newThrottle(logr.Discard(), 0), time.Now()
 		var left atomic.Int64
 		left.Store(int64(n))
 		done := make(chan struct{})
@@ -189,7 +189,7 @@ func bytesPerWaitingKey(n int) (bytes float64) {
 }
 
 func BenchmarkWaitingKeys(b *testing.B) {
-	for _, n := range []int{375, 3750, 37500} {
+	for _, n := range []int{375, 3750, 37_500, 100_000} {
 		b.Run(fmt.Sprint(n), func(b *testing.B) {
 			for b.Loop() {
 				holdAndRelease(n, func() {}, func() {})
@@ -202,7 +202,7 @@ func BenchmarkWaitingKeys(b *testing.B) {
 }
 
 func TestMemoryOfAWaitingKey(t *testing.T) {
-	for _, n := range []int{3750, 37500} {
+	for _, n := range []int{3750, 37_500, 100_000} {
 		if bytes := bytesPerWaitingKey(n); bytes > 300 || bytes < 50 {
 			t.Errorf("%.0f bytes for each of %d keys", bytes, n)
 		}

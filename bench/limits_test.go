@@ -1,9 +1,6 @@
 package bench
 
-import (
-	"math"
-	"math/rand/v2"
-)
+import "math"
 
 // limit is an upstream's rule. Times are seconds since the run began.
 type limit interface {
@@ -20,15 +17,6 @@ type unlimited struct{}
 func (unlimited) admit(float64) (bool, float64) { return true, 0 }
 func (unlimited) floor(float64) float64         { return 0 }
 func (unlimited) told() (float64, int)          { return math.MaxFloat64, 1 }
-
-// shedding refuses a share of all requests, whatever their rate.
-type shedding struct {
-	unlimited
-	share float64
-	rand  *rand.Rand
-}
-
-func (s shedding) admit(float64) (bool, float64) { return s.rand.Float64() >= s.share, 0 }
 
 // bucket is a token bucket that starts full.
 type bucket struct {

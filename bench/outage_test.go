@@ -39,7 +39,7 @@ func totalOutage(err error, wrapped, long bool) (lines int, growth float64) {
 		log := zap.New(zap.WriteTo(&out))
 		if wrapped {
 			log = logging.New(throttle.Options{}, zap.WriteTo(&out))
-			t = newThrottle(log)
+			t = newThrottle(log, 0)
 		}
 		o, r := wrappers.Controller(t, "bench", baseOptions(log), reconcile.Reconciler(
 			reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
 	"go.uber.org/goleak"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -66,7 +67,9 @@ func (c *lineCounter) WithName(string) logr.LogSink   { return c }
 const giveUp = 20
 
 type result struct {
-	ratio         float64 // time over floor; giveUp if it did not finish
+	longest       time.Duration // that a timed object waited, or was given to
+	gaveUp        bool
+	ratio         float64 // longest over the floor
 	lines         int
 	done, refused []time.Duration
 }
@@ -75,25 +78,25 @@ func run(s scenario, c contender, seed uint64) (r result) {
 	simulate(func() {
 		w, lines := newWorld(s, seed), &lineCounter{}
 		o := baseOptions(logr.New(lines))
+		if s.trace != nil {
+			o.Logger = funcr.New(func(_, line string) { s.trace(w.now(), "log "+line) }, funcr.Options{})
+		}
 		o.MaxConcurrentReconciles = cmp.Or(s.workers, workers)
-		_, stop := start(c.setUp(w, o), w.keys())
-		r.ratio = w.await()
+		q, stop := start(c.setUp(w, o), w.keys())
+		ctx, cancel := context.WithCancel(context.Background())
+		var events sync.WaitGroup
+		events.Go(func() { w.sendEvents(ctx, q) })
+		r.longest, r.gaveUp = w.await(cmp.Or(s.patience, giveUp*s.floor()))
 		if s.twoHosts {
 			time.Sleep(time.Until(w.began.Add(time.Hour)))
 		}
+		cancel()
+		events.Wait()
 		stop()
+		r.ratio = float64(r.longest) / float64(s.floor())
 		r.lines, r.done, r.refused = int(lines.Load()), w.done, w.refused
 	})
 	return r
-}
-
-// await waits for the fleet to finish, and returns time over floor.
-func (w *world) await() float64 {
-	select {
-	case <-w.finished:
-	case <-time.After(max(giveUp*w.floor(), w.patience)):
-	}
-	return float64(time.Since(w.began)) / float64(w.floor())
 }
 
 // runAll returns f(0) to f(n-1), using every core.
@@ -114,13 +117,18 @@ func runAll[T any](n int, f func(seed uint64) T) []T {
 
 // summary holds medians over seeds.
 type summary struct {
+	longest        time.Duration
 	ratio          float64
 	refused, lines int
 }
 
 func measure(s scenario, c contender, seeds int) summary {
-	results := runAll(seeds, func(seed uint64) result { return run(s, c, seed) })
+	return summarize(runAll(seeds, func(seed uint64) result { return run(s, c, seed) }))
+}
+
+func summarize(results []result) summary {
 	return summary{
+		longest: quantile(results, 0.5, func(r result) time.Duration { return r.longest }),
 		ratio:   quantile(results, 0.5, func(r result) float64 { return r.ratio }),
 		refused: quantile(results, 0.5, func(r result) int { return len(r.refused) }),
 		lines:   quantile(results, 0.5, func(r result) int { return r.lines }),

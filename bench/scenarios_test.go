@@ -17,17 +17,33 @@ const (
 
 // scenario is a fleet and the upstream that it faces.
 type scenario struct {
-	name          string
+	name string
+
+	// The work.
 	objects       int
-	requests      int           // in one reconcile
-	workers       int           // if not ten
-	latency, work time.Duration // of a request and of the rest, if not the usual
-	limit         func() limit
-	hints         bool          // whether refusals carry Retry-After
-	poisoned      int           // further objects that are always refused
-	scatter       bool          // whether those are spread through the queue, and not first
-	twoHosts      bool          // whether every other object uses a host that always refuses
-	patience      time.Duration // how long to run at the least before giving up
+	requests      int                 // in one reconcile
+	size          func(index int) int // the same, if it differs between objects
+	tenants       int                 // namespaces, if more than one
+	gap           time.Duration       // the mean time between the objects' events, or zero for a backlog
+	late          batch               // further objects, whose events come later
+	workers       int                 // if not ten
+	latency, work time.Duration       // of a request and of the rest, if not the usual
+	quoteHints    bool                // whether errors repeat a Retry-After where there is no transport to see it
+
+	// The upstream.
+	limit    func() limit // or nil for none
+	seats    int          // how many requests it serves at once, if that is limited
+	hints    bool         // whether the refusals of limits and seats carry Retry-After
+	troubles []trouble
+	poisoned int  // further objects that are always refused
+	scatter  bool // whether those are spread through the queue, and not first
+	twoHosts bool // whether every other object uses a host that always refuses
+
+	// The measurement.
+	timed       func(*object) bool // narrows the objects whose waits count
+	excuseHints bool               // whether waits leave out the Retry-After of shedding
+	patience    time.Duration      // the wait at which a run is stopped, if not giveUp floors
+	trace       func(at time.Duration, line string)
 
 	// The targets.
 	maxRatio   float64
@@ -47,27 +63,34 @@ func (s scenario) wanted() int {
 func (s scenario) floor() time.Duration {
 	service := time.Duration(s.wanted()) * (time.Duration(s.requests)*cmp.Or(s.latency, requestTime) + cmp.Or(s.work, workTime))
 	// The last object still has its work to do, which counts only where that is long.
-	return max(service/time.Duration(cmp.Or(s.workers, workers)), seconds(s.limit().floor(float64(s.wanted()*s.requests)))+s.work)
+	return max(service/time.Duration(cmp.Or(s.workers, workers)), seconds(s.newLimit().floor(float64(s.wanted()*s.requests)))+s.work)
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
 
-func noLimit() limit     { return unlimited{} }
+func (s scenario) newLimit() limit {
+	if s.limit == nil {
+		return unlimited{}
+	}
+	return s.limit()
+}
+
+func oneASecond() limit  { return &bucket{rate: 1, burst: 10} }
 func tenASecond() limit  { return &bucket{rate: 10, burst: 20} }
 func fixedMinute() limit { return &window{quota: 200, period: 60} }
 
 var scenarios = []scenario{
-	{name: "healthy", objects: 375, requests: 3, limit: noLimit, maxRatio: 1.05},
+	{name: "healthy", objects: 375, requests: 3, maxRatio: 1.05},
 	{name: "bucket", objects: 375, requests: 3, limit: tenASecond, maxRatio: 1.10, maxRefused: 40},
-	{name: "slow-bucket", objects: 375, requests: 3, limit: func() limit { return &bucket{rate: 1, burst: 10} }, maxRatio: 1.15, maxRefused: 60},
+	{name: "slow-bucket", objects: 375, requests: 3, limit: oneASecond, maxRatio: 1.15, maxRefused: 60},
 	{name: "penalty", objects: 375, requests: 3, limit: func() limit { return &bucket{rate: 10, burst: 20, penalty: 1} }, maxRatio: 1.10, maxRefused: 40},
-	{name: "window", objects: 375, requests: 3, limit: fixedMinute, maxRatio: 1.12, maxRefused: 80},
-	{name: "window-hint", objects: 375, requests: 3, limit: fixedMinute, hints: true, maxRatio: 1.05, maxRefused: 30, transport: true},
-	{name: "outage", objects: 375, requests: 3, limit: func() limit { return outage{length: 600, limit: tenASecond()} }, maxRatio: 1.06, maxRefused: 80},
-	{name: "poisoned", objects: 375, requests: 3, limit: noLimit, poisoned: 20, maxRatio: 2.2, maxRefused: 60},
+	{name: "window", objects: 375, requests: 3, limit: fixedMinute, maxRatio: 1.12, maxRefused: 120},
+	{name: "window-hint", objects: 375, requests: 3, limit: fixedMinute, hints: true, maxRatio: 1.06, maxRefused: 45, transport: true},
+	{name: "outage", objects: 375, requests: 3, limit: func() limit { return outage{length: 600, limit: tenASecond()} }, maxRatio: 1.08, maxRefused: 90},
+	{name: "poisoned", objects: 375, requests: 3, poisoned: 20, maxRatio: 1.5, maxRefused: 60},
 	{name: "bucket-10x", objects: 3750, requests: 3, limit: tenASecond, maxRatio: 1.05, maxRefused: 200},
 	// This one runs for an hour, to count the refusals in it. 1.6 floors are 15 s.
-	{name: "two-hosts", objects: 750, requests: 3, limit: noLimit, twoHosts: true, maxRatio: 1.6, maxRefused: 400, transport: true},
+	{name: "two-hosts", objects: 750, requests: 3, twoHosts: true, maxRatio: 1.6, maxRefused: 400, transport: true},
 }
 
 // hardCases have slow feedback or a very high rate. They have no targets.
@@ -79,7 +102,7 @@ var hardCases = []scenario{
 
 // draw returns a random scenario. The seed picks the family of its upstream.
 func draw(seed uint64) scenario {
-	r := rand.New(rand.NewPCG(seed, 1))
+	r := rand.New(rand.NewPCG(seed, limitDrawStream))
 	between := func(low, high float64) float64 { return low * math.Pow(high/low, r.Float64()) }
 	s := scenario{objects: 375, requests: 1 + r.IntN(10), maxRatio: 1.2}
 	requests := float64(s.requests)

@@ -35,7 +35,7 @@ func steadyState(transport bool) (r steadyResult) {
 	)
 	simulate(func() {
 		w := newWorld(scenario{objects: objects, requests: 3, limit: tenASecond}, 1)
-		t := newThrottle(logr.Discard())
+		t := newThrottle(logr.Discard(), w.seed)
 		var client http.RoundTripper = w
 		if transport {
 			client = wrappers.Transport(t, w)

@@ -48,7 +48,7 @@ func BenchmarkPeers(b *testing.B) { benchmarkTable(b, scenarios, peers, peerSeed
 
 func TestTargets(t *testing.T) {
 	for _, s := range scenarios {
-		for _, c := range []contender{controllerAlone, withTransport} {
+		for _, c := range judged {
 			if !c.applies(s) {
 				continue
 			}
@@ -134,7 +134,7 @@ func BenchmarkSweep(b *testing.B) {
 
 // The library's jitter is not seeded, so the worst draw varies too much for a tight bound.
 func TestSweep(t *testing.T) {
-	for _, c := range []contender{controllerAlone, withTransport} {
+	for _, c := range judged {
 		if r := sweep(c); r.median > 1.10 || r.p95 > 1.45 || r.worst > 4 || r.onTime < 0.82 || r.inBudget < 0.85 {
 			t.Errorf("%s: %+v", c.name, r)
 		}
