@@ -123,7 +123,7 @@ var field = []row{
 		name: "fast", objects: 20_000, requests: 1, workers: 400, maxRefused: 2000,
 		limit: func() limit { return &bucket{rate: 1000, burst: 200} },
 	}},
-	{without: 395 * time.Second, maxTime: 187 * time.Second, scenario: scenario{
+	{without: 191 * time.Second, maxTime: 187 * time.Second, scenario: scenario{
 		name: "slow-answers", objects: 375, requests: 3, workers: 50, latency: 3 * time.Second, limit: tenASecond, maxRefused: 120,
 	}},
 }

@@ -25,7 +25,7 @@ func drawMix(number uint64) scenario {
 	arrival := m.IntN(arrivals)
 	m.drawFleet(arrival)
 	if m.chance(0.5) {
-		m.drawLimit()
+		m.drawLimit(arrival)
 	}
 	m.span = max(m.floor(), time.Duration(m.objects)*m.gap)
 	for len(m.troubles) == 0 {
@@ -107,7 +107,18 @@ func (m *mixer) burst(rate float64) float64 {
 	return math.Ceil(max(2*float64(m.requests), rate*m.between(1, 10)))
 }
 
-func (m *mixer) drawLimit() {
+// The kinds of limit. The plain bucket is drawn twice as often as the others.
+const (
+	penaltyBucket = iota
+	movingBucket
+	fixedWindow
+	slidingWindow
+	fewSeats
+	plainBucket
+	limitKinds = plainBucket + 2
+)
+
+func (m *mixer) drawLimit(arrival int) {
 	// A backlog takes from seconds to minutes at the limit. A trickle may be
 	// somewhat over it or well under.
 	total := float64(m.objects * m.requests)
@@ -115,27 +126,37 @@ func (m *mixer) drawLimit() {
 	if m.gap > 0 {
 		rate = m.demand() * m.between(0.7, 10)
 	}
+	kind := m.IntN(limitKinds)
+	if arrival == withFlood {
+		// Whoever keeps a limit busy makes a newcomer wait for the next tokens, or
+		// for the next window. Stock would win there only by leaving the upstream
+		// idle under a backlog that is not timed, so these tokens come quickly.
+		rate = max(rate, 2*float64(m.requests))
+		if kind == fixedWindow || kind == slidingWindow {
+			kind = plainBucket
+		}
+	}
 	b := bucket{rate: rate, burst: m.burst(rate)}
 	m.limit = func() limit { fresh := b; return &fresh }
 	period := math.Round(m.between(5, 60))
 	quota := math.Ceil(max(2*float64(m.requests), rate*period))
 
-	switch m.IntN(7) {
-	case 0:
+	switch kind {
+	case penaltyBucket:
 		b.penalty = 1
 		m.say("limit %.3g/s, burst %.0f, and a refusal costs a token", b.rate, b.burst)
-	case 1:
+	case movingBucket:
 		b.moveAt = total / rate * m.between(0.1, 0.6)
 		b.movedRate = rate * m.between(0.5, 100)
 		m.say("limit %.3g/s, burst %.0f, and %.3g/s from %.0fs", b.rate, b.burst, b.movedRate, b.moveAt)
-	case 2:
+	case fixedWindow:
 		phase := period * m.Float64()
 		m.limit = func() limit { return &window{quota: quota, period: period, phase: phase} }
 		m.say("limit %.0f in each fixed %.0fs", quota, period)
-	case 3:
+	case slidingWindow:
 		m.limit = func() limit { return &sliding{quota: quota, period: period} }
 		m.say("limit %.0f in any %.0fs", quota, period)
-	case 4:
+	case fewSeats:
 		m.limit = nil
 		m.seats = m.count(1, max(m.workers/2, 1))
 		m.say("limit %d requests at once", m.seats)

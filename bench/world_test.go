@@ -111,7 +111,11 @@ func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
 		resp.StatusCode = http.StatusTooManyRequests
 		w.note(o, "429")
 	}
-	w.spend(o, cmp.Or(w.latency, requestTime))
+	latency := cmp.Or(w.latency, requestTime)
+	if !served && w.seats > 0 {
+		latency = min(latency, requestTime) // the slow part is what needs the seat
+	}
+	w.spend(o, latency)
 	return resp, nil
 }
 
