@@ -3,13 +3,17 @@ package services
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 	"sync"
+	"testing"
 	"time"
 
 	"github.com/google/go-github/v93/github"
+
+	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 )
 
 // gitHub has an hourly quota for each credential and resource. Those that used
@@ -115,4 +119,23 @@ var gitHubScenarios = []scenario{
 	{name: "github-resources", service: gitHub("a/graphql", 1, 40*time.Minute), client: goGitHub,
 		untimed: keys("a", "query", 5), keys: keys("a", "repo", 20), within: time.Second},
 	oneSpentCredential,
+}
+
+func TestGoGitHubsOwnRefusalHoldsOnlyItsTenant(t *testing.T) {
+	byCredential := oneSpentCredential
+	byCredential.options = []wrappers.TransportOption{wrappers.WithUpstream(func(r *http.Request) string { return "github/" + tenantOf(r) })}
+	for name, r := range map[string]result{
+		"Controller":   run(oneSpentCredential, controllerAlone),
+		"Transport":    run(oneSpentCredential, withTransport),
+		"WithUpstream": run(byCredential, withTransport),
+	} {
+		t.Run(name, func(t *testing.T) {
+			if !strings.Contains(fmt.Sprint(r.errs), "not making remote request") {
+				t.Error("go-github never refused by itself")
+			}
+			if r.took > oneSpentCredential.within {
+				t.Errorf("the other tenants took %v", r)
+			}
+		})
+	}
 }

@@ -81,3 +81,18 @@ func TestABlockedEvictionIsNoRefusal(t *testing.T) {
 		t.Errorf("%d refusals, %d trips and %d requests held", r.seen, r.trips, r.held)
 	}
 }
+
+func TestClientGosRetryAfterExactlyTheWaitIsServed(t *testing.T) {
+	for _, wait := range []time.Duration{time.Second, 8 * time.Second, time.Minute} {
+		r := run(scenario{
+			service: func() model {
+				back := time.Now().Add(wait)
+				return apiServer(wait, func() bool { return !time.Now().Before(back) })
+			},
+			client: kubernetesClient, keys: keys("a", "pod", 1),
+		}, withTransport)
+		if want := latency + wait + latency + otherWork; r.took != want || r.refusals != 1 || len(r.errs) != 1 {
+			t.Errorf("after %v: %v, want %v; the reconciles returned %v, want one nil", wait, r, want, r.errs)
+		}
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"testing"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -88,4 +89,16 @@ func resolveTag(transport http.RoundTripper) call {
 var registryScenarios = []scenario{
 	{name: "dockerhub-empty", service: dockerHub(0), client: pullConfig, keys: keys("a", "image", 150), within: 12 * time.Hour},
 	{name: "dockerhub-heads", service: dockerHub(10), client: resolveTag, keys: keys("a", "image", 200), within: 10 * time.Second},
+}
+
+func TestAClientsRetriesOfOneKeyOpenNoBreaker(t *testing.T) {
+	r := run(scenario{
+		service: func() model {
+			return registry(func(_ http.ResponseWriter, r *http.Request) bool { return !strings.Contains(r.URL.Path, "/bad-") })
+		},
+		client: pullConfig, untimed: keys("a", "bad", 1), keys: keys("a", "good", 20),
+	}, withTransport)
+	if r.refusals == 0 || r.trips != 0 || r.took > 2*time.Second {
+		t.Errorf("the other keys took %v, with %d trips", r, r.trips)
+	}
 }
