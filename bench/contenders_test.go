@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 )
@@ -41,7 +42,9 @@ func baseOptions(log logr.Logger) controller.Options {
 // newThrottle has zero options, but for where its logs and metrics go. The seed
 // is for its jitter.
 func newThrottle(log logr.Logger, seed uint64) *throttle.Throttle {
-	return must(throttle.New(throttle.Options{Logger: log, Registerer: prometheus.NewRegistry()}))
+	t := must(throttle.New(throttle.Options{Logger: log, Registerer: prometheus.NewRegistry()}))
+	engine.Of(t).Seed(seed)
+	return t
 }
 
 func must[T any](v T, err error) T {

@@ -8,16 +8,9 @@ import (
 	"time"
 
 	"github.com/sony/gobreaker/v2"
-)
 
-const (
-	defaultThreshold     = 3
-	defaultMinCooldown   = 500 * time.Millisecond
-	defaultMaxCooldown   = time.Hour
-	defaultMaxRetryAfter = time.Hour
-
-	// probeLifetime is how long a probe that does not report keeps the next away.
-	probeLifetime = 30 * time.Second
+	"github.com/reconcilethrottle/reconcile-throttle/internal/circuit"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
 )
 
 // Options tunes a [Breaker]. Zero means the default.
@@ -53,32 +46,31 @@ const (
 // Unreached, passing the time given to Allow. That time is how work begun
 // before a trip is kept from closing or extending it.
 //
-// A Breaker is safe for concurrent use and starts no goroutine.
+// A Breaker reads the wall clock when it is told of an outcome, so the times passed to
+// it have to come from [time.Now]. It cannot be driven by a clock of the caller's own;
+// in tests, use package testing/synctest.
+//
+// It is safe for concurrent use and starts no goroutine.
 type Breaker struct {
-	mu      sync.Mutex
-	opts    Options
-	circuit *gobreaker.CircuitBreaker[struct{}]
-	force   bool // makes the circuit trip on the failure being recorded
+	mu        sync.Mutex
+	threshold int
+	limits    circuit.Limits
+	random    *rand.Rand
+	circuit   circuit.Circuit
 
-	notBefore time.Time     // end of the latest cooldown
-	hinted    bool          // whether the upstream asked for it
-	cooldowns int           // since the breaker was last closed; zero while closed
-	probe     time.Time     // start of the probe that is out, if any
-	ramp      time.Duration // present gap between starts, after closing
-	started   time.Time     // latest start on the ramp
+	// run only counts the refusals in a row. gobreaker cannot own the states: its open time
+	// is fixed, so it cannot follow a Retry-After or grow, it cannot be opened from outside,
+	// and a probe that never reports would block it for ever.
+	run *gobreaker.CircuitBreaker[struct{}]
 }
 
 // New returns a closed Breaker.
 func New(o Options) *Breaker {
-	b := &Breaker{}
+	b := &Breaker{
+		random: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
+		run:    gobreaker.NewCircuitBreaker[struct{}](gobreaker.Settings{ReadyToTrip: func(gobreaker.Counts) bool { return false }}),
+	}
 	b.Update(o)
-	b.circuit = gobreaker.NewCircuitBreaker[struct{}](gobreaker.Settings{
-		// gobreaker's open time is fixed, so notBefore stands in for it.
-		Timeout: time.Nanosecond,
-		ReadyToTrip: func(c gobreaker.Counts) bool {
-			return b.force || int(c.ConsecutiveFailures) >= b.opts.Threshold
-		},
-	})
 	return b
 }
 
@@ -86,14 +78,11 @@ func New(o Options) *Breaker {
 func (b *Breaker) Update(o Options) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	o.Threshold = cmp.Or(max(o.Threshold, 0), defaultThreshold)
-	o.MaxCooldown = cmp.Or(max(o.MaxCooldown, 0), max(o.MinCooldown, defaultMaxCooldown))
-	o.MinCooldown = min(cmp.Or(max(o.MinCooldown, 0), defaultMinCooldown), o.MaxCooldown)
-	o.MaxRetryAfter = cmp.Or(max(o.MaxRetryAfter, 0), defaultMaxRetryAfter)
-	b.opts = o
-	if limit := time.Now().Add(b.longest()); b.notBefore.After(limit) {
-		b.notBefore = limit
-	}
+	b.threshold = cmp.Or(max(o.Threshold, 0), defaults.BreakerThreshold)
+	b.limits.MaxCooldown = cmp.Or(max(o.MaxCooldown, 0), max(o.MinCooldown, defaults.BreakerMaxCooldown))
+	b.limits.MinCooldown = min(cmp.Or(max(o.MinCooldown, 0), defaults.BreakerMinCooldown), b.limits.MaxCooldown)
+	b.limits.MaxRetryAfter = cmp.Or(max(o.MaxRetryAfter, 0), defaults.BreakerMaxRetryAfter)
+	b.circuit.Limit(time.Now(), b.limits)
 }
 
 // State returns the breaker's position at the given time.
@@ -101,9 +90,9 @@ func (b *Breaker) State(now time.Time) State {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch {
-	case b.cooldowns == 0:
+	case b.circuit.Closed():
 		return Closed
-	case now.Before(b.notBefore):
+	case now.Before(b.circuit.Until()):
 		return Open
 	}
 	return HalfOpen
@@ -114,32 +103,17 @@ func (b *Breaker) State(now time.Time) State {
 func (b *Breaker) ReadyAt() time.Time {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.readyAt()
-}
-
-func (b *Breaker) readyAt() time.Time {
-	switch {
-	case b.cooldowns == 0 && b.ramp == 0:
-		return time.Time{}
-	case b.cooldowns == 0:
-		return b.started.Add(b.ramp)
-	case b.probe.IsZero():
-		return b.notBefore
-	}
-	return b.probe.Add(probeLifetime)
+	return b.circuit.ReadyAt()
 }
 
 // Allow reports whether work may start now, and if so counts it as started.
 func (b *Breaker) Allow(now time.Time) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if now.Before(b.readyAt()) {
+	if now.Before(b.circuit.ReadyAt()) {
 		return false
 	}
-	b.started = now
-	if b.cooldowns > 0 {
-		b.probe = now
-	}
+	b.circuit.Start(now)
 	return true
 }
 
@@ -147,16 +121,9 @@ func (b *Breaker) Allow(now time.Time) bool {
 func (b *Breaker) Served(started time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if started.Before(b.notBefore) {
-		return
-	}
-	b.record(nil)
-	if b.cooldowns > 0 {
-		b.cooldowns, b.probe = 0, time.Time{}
-		b.ramp, b.started = min(b.opts.MinCooldown, defaultMinCooldown), time.Now()
-	}
-	if b.ramp /= 2; b.ramp < time.Millisecond {
-		b.ramp = 0
+	if !started.Before(b.circuit.Until()) {
+		b.count(nil)
+		b.circuit.Served(time.Now(), b.limits)
 	}
 }
 
@@ -165,16 +132,10 @@ func (b *Breaker) Served(started time.Time) {
 func (b *Breaker) Refused(started time.Time, hint time.Duration) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if started.Before(b.notBefore) {
+	if started.Before(b.circuit.Until()) || b.count(errRefused) < b.threshold && hint <= 0 && b.circuit.Closed() {
 		return false
 	}
-	b.force = hint > 0
-	if b.record(errRefused) == gobreaker.StateClosed {
-		return false
-	}
-	b.cooldowns++
-	b.hinted = hint > 0
-	b.notBefore, b.probe = time.Now().Add(b.cooldown(hint)), time.Time{}
+	b.circuit.Open(time.Now(), hint, b.limits, b.random)
 	return true
 }
 
@@ -183,9 +144,7 @@ func (b *Breaker) Refused(started time.Time, hint time.Duration) bool {
 func (b *Breaker) Unreached(started time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if started.Equal(b.probe) {
-		b.probe = time.Time{}
-	}
+	b.circuit.Release(started)
 }
 
 // Trip opens the breaker until the given time, or keeps it open until then, on
@@ -193,43 +152,13 @@ func (b *Breaker) Unreached(started time.Time) {
 func (b *Breaker) Trip(until time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !until.After(b.notBefore) || !until.After(time.Now()) {
-		return
-	}
-	b.force = true
-	b.record(errRefused)
-	b.hinted = b.cooldowns == 0 || b.hinted || time.Until(until) > b.opts.MaxCooldown
-	b.cooldowns = max(b.cooldowns, 1)
-	b.notBefore, b.probe = until, time.Time{}
+	b.circuit.OpenUntil(time.Now(), until, b.limits)
 }
 
 var errRefused = errors.New("refused")
 
-// record feeds the circuit when work has ended rather than when it begins, so
-// that a probe that never reports cannot wedge it.
-func (b *Breaker) record(outcome error) gobreaker.State {
-	_, _ = b.circuit.Execute(func() (struct{}, error) { return struct{}{}, outcome })
-	return b.circuit.State()
-}
-
-// cooldown grows by steps and not by doubling: for a given number of probes,
-// that notices the end of an outage soonest.
-func (b *Breaker) cooldown(hint time.Duration) time.Duration {
-	o := b.opts
-	grown := min(float64(o.MinCooldown)*float64(b.cooldowns)*1.5, float64(o.MaxCooldown))
-	own := max(time.Duration(grown*(1-rand.Float64()/3)), o.MinCooldown, time.Microsecond)
-	if hint <= 0 {
-		return own
-	}
-	// Clients that were all told the same time should not return together.
-	hint = min(hint, o.MaxRetryAfter)
-	spread := time.Duration(rand.Float64() * float64(min(hint/20, time.Second)))
-	return max(own, hint+min(spread, o.MaxRetryAfter-hint))
-}
-
-func (b *Breaker) longest() time.Duration {
-	if b.hinted {
-		return max(b.opts.MaxRetryAfter, b.opts.MinCooldown)
-	}
-	return b.opts.MaxCooldown
+// count records an outcome, and returns the number of refusals in a row.
+func (b *Breaker) count(outcome error) int {
+	_, _ = b.run.Execute(func() (struct{}, error) { return struct{}{}, outcome })
+	return int(b.run.Counts().ConsecutiveFailures)
 }

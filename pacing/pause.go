@@ -1,6 +1,10 @@
 package pacing
 
-import "time"
+import (
+	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
+)
 
 // Pause keeps the starts in one pool of workers a gap apart, and makes each
 // worker rest for that gap after an item.
@@ -20,7 +24,7 @@ func (p *Pause) ReadyAt(idle int) time.Time {
 	}
 	since := p.started
 	if i := len(p.finished) - max(idle, 1); i >= 0 {
-		since = later(since, p.finished[i])
+		since = times.Later(since, p.finished[i])
 	}
 	return since.Add(p.Gap)
 }

@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
 )
 
 // Rate is a token bucket. Turns are taken when work starts and never reserved
@@ -44,7 +46,7 @@ func (r *Rate) ReadyAt(now time.Time) time.Time {
 	if missing < rounding {
 		return time.Time{}
 	}
-	return now.Add(duration(missing / r.QPS()))
+	return now.Add(times.Seconds(missing / r.QPS()))
 }
 
 // Take uses the next turn. One taken early is a debt that delays later turns.

@@ -80,7 +80,8 @@ func (t overrideTable[T]) parse(text string) (map[string]T, error) {
 	var name string
 	var faults []error
 	for part := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == ';' || r == '\n' }) {
-		if part = tidy(part); part == "" {
+		// A list in YAML has a dash before each entry.
+		if part = tidy(strings.TrimPrefix(tidy(part), "- ")); part == "" {
 			continue
 		}
 		key, value, assigns := strings.Cut(part, "=")

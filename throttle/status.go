@@ -15,7 +15,7 @@ type State string
 const (
 	// Healthy is an upstream with no learned rate. A configured ceiling applies.
 	Healthy State = "healthy"
-	// Limited is an upstream that has refused, and is paced at a learned rate.
+	// Limited is an upstream that is paced at a learned rate, or says that a quota is spent.
 	Limited State = "limited"
 	// Open is an upstream whose breaker has tripped. Only probes reach it. This
 	// covers both Open and HalfOpen of package breaker.
@@ -30,6 +30,35 @@ type Status struct {
 	MaxConcurrent int                `json:"maxConcurrent"`
 	Controllers   []ControllerStatus `json:"controllers"`
 	Upstreams     []UpstreamStatus   `json:"upstreams"`
+	// Tenants lists every tenant that is held or paced alone.
+	Tenants []TenantStatus `json:"tenants"`
+	// Keys lists the 20 keys that have waited longest among those that back off alone.
+	Keys []KeyStatus `json:"keys"`
+}
+
+// TenantStatus is a tenant that an upstream refuses while it serves others.
+type TenantStatus struct {
+	Name     string `json:"name"`
+	Upstream string `json:"upstream"`
+	// Cause is "retry-after" or "refused" while its calls are on hold, "rate" while they
+	// are paced, and "quota" if the upstream says that its quota is spent.
+	Cause string `json:"cause"`
+	// Until is the time of its next try. It is zero if that is now.
+	Until time.Time `json:"until,omitzero"`
+	// Waiting is the number of its keys that wait for the upstream.
+	Waiting int `json:"waiting"`
+}
+
+// KeyStatus is a key that backs off alone.
+type KeyStatus struct {
+	Controller string `json:"controller"`
+	// Key is the key as fmt.Sprint gives it.
+	Key      string `json:"key"`
+	Upstream string `json:"upstream"`
+	// Cause is "retry-after" if the upstream asked for the wait, and otherwise "refused".
+	Cause string `json:"cause"`
+	// Until is the time of its next try. It is zero if that is now.
+	Until time.Time `json:"until,omitzero"`
 }
 
 // ControllerStatus is the state of one wrapped controller or queue.
@@ -38,7 +67,7 @@ type ControllerStatus struct {
 	Running int    `json:"running"`
 	// Waiting is the number of keys that the throttle holds.
 	Waiting int `json:"waiting"`
-	// BackingOff is how many of those are refused while others are served.
+	// BackingOff is how many of those back off alone: see [Status.Keys].
 	BackingOff int `json:"backingOff"`
 	// WaitingSince is when the oldest of them began to wait.
 	WaitingSince time.Time `json:"waitingSince,omitzero"`
@@ -49,6 +78,8 @@ type ControllerStatus struct {
 	Upstream string `json:"upstream,omitempty"`
 	// Until is when that wait ends. It is zero if that takes an item to finish.
 	Until time.Time `json:"until,omitzero"`
+	// RunningSince is when the oldest running item started.
+	RunningSince time.Time `json:"runningSince,omitzero"`
 }
 
 // UpstreamStatus is the state of one upstream.
@@ -78,7 +109,7 @@ func upstreamStatus(s engine.UpstreamStatus) UpstreamStatus {
 
 // Status returns a snapshot, with controllers and upstreams sorted by name.
 func (t *Throttle) Status() Status {
-	status := Status{Controllers: []ControllerStatus{}, Upstreams: []UpstreamStatus{}}
+	status := Status{Controllers: []ControllerStatus{}, Upstreams: []UpstreamStatus{}, Tenants: []TenantStatus{}, Keys: []KeyStatus{}}
 	if t == nil {
 		return status
 	}
@@ -90,7 +121,21 @@ func (t *Throttle) Status() Status {
 	for _, u := range s.Upstreams {
 		status.Upstreams = append(status.Upstreams, upstreamStatus(u))
 	}
+	for _, n := range s.Tenants {
+		status.Tenants = append(status.Tenants, TenantStatus{n.Name, n.Upstream, string(n.Cause), ahead(n.Until), n.Waiting})
+	}
+	for _, k := range s.Keys {
+		status.Keys = append(status.Keys, KeyStatus{k.Controller, k.Key, k.Upstream, string(k.Cause), ahead(k.Until)})
+	}
 	return status
+}
+
+// ahead returns t, or zero if it has come.
+func ahead(t time.Time) time.Time {
+	if time.Until(t) <= 0 {
+		return time.Time{}
+	}
+	return t
 }
 
 // StatusHandler serves [Throttle.Status] as JSON. It is meant for the

@@ -89,6 +89,23 @@ func (t *Throttle) Do(ctx context.Context, upstream string, call func(context.Co
 	return engine.Of(t).Do(ctx, upstream, call)
 }
 
+// Reset makes the Throttle forget what it holds against the named upstream: its cooldown,
+// learned rate and spent quotas, and those of its tenants and keys. The waiting keys start
+// on a ramp, and a configured ceiling stays. Use it when you know that the cause has gone,
+// as after a quota was raised.
+//
+// It reports whether the name is one that [Throttle.Status] lists.
+func (t *Throttle) Reset(upstream string) bool {
+	return t != nil && engine.Of(t).Reset(upstream)
+}
+
+// Optional marks the calls made with the returned context as ones that the caller can do
+// without, such as a lookup in a mirror that has a fallback. They are guarded like any
+// other, but a refusal does not bring the key back unless the reconciler returns it.
+func Optional(ctx context.Context) context.Context {
+	return engine.Optional(ctx)
+}
+
 // Note reports an error that the reconciler is not going to return. If it is a
 // throttling error and ctx is that of a wrapped reconcile, the refusal is counted
 // and the key runs again. Note returns whether that is so.

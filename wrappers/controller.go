@@ -31,12 +31,15 @@ func Controller[R comparable](t *throttle.Throttle, name string, o controller.Ty
 	if newQueue == nil {
 		newQueue = defaultQueue(o)
 	}
+	feeds := new(engine.Feeds[R])
 	o.NewQueue = func(controllerName string, limiter workqueue.TypedRateLimiter[R]) workqueue.TypedRateLimitingInterface[R] {
-		return Queue(t, name, newQueue(controllerName, limiter), opts...)
+		q := Queue(t, name, newQueue(controllerName, limiter), opts...)
+		feeds.Add(gateOf[R](q))
+		return q
 	}
 	o.MaxConcurrentReconciles = cmp.Or(engine.Of(t).Settings().For(name).Workers, o.MaxConcurrentReconciles)
-	o.Reconciler = Reconciler(t, name, o.Reconciler, opts...)
-	return o, Reconciler(t, name, r, opts...)
+	o.Reconciler = wrapReconciler(t, name, o.Reconciler, feeds, opts)
+	return o, wrapReconciler(t, name, r, feeds, opts)
 }
 
 // defaultQueue builds what controller-runtime would have, had NewQueue been nil.

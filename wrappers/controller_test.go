@@ -176,8 +176,9 @@ func TestANilThrottlePassesEverythingThrough(t *testing.T) {
 func TestUrgentKeysSkipTheCooldownButNotTheCap(t *testing.T) {
 	each(t, everyKind, throttle.Options{MaxConcurrent: 1}, func(t *testing.T, r *rig) {
 		var deleting atomic.Bool
-		l := r.start("c", 3, r.failsUntil(time.Millisecond, refusedFor(time.Hour)),
+		l := r.start("c", 3, tripping(time.Hour, takes(100*time.Millisecond)),
 			wrappers.WithUrgent(func(key string) bool { return deleting.Load() && strings.HasPrefix(key, "gone") }))
+		r.holdController(l, time.Hour)
 		l.add("gone1", "gone2", "kept")
 		pass(time.Minute)
 		deleting.Store(true)
@@ -201,24 +202,27 @@ func TestARefusedUrgentKeyDoesNotSpin(t *testing.T) {
 func TestOnHoldIsToldOnceForEachKey(t *testing.T) {
 	each(t, queueKinds, throttle.Options{}, func(t *testing.T, r *rig) {
 		holds := make(chan string, 10)
-		l := r.start("c", 1, script(refusedFor(time.Minute)), wrappers.WithOnHold(func(key string, h wrappers.Hold) {
+		l := r.start("c", 1, tripping(time.Minute, takes(0)), wrappers.WithOnHold(func(key string, h wrappers.Hold) {
 			// Status takes the engine's lock, which must therefore be free.
-			holds <- fmt.Sprint(key, " ", h.Upstream, " ", h.Until.Sub(r.began).Truncate(time.Minute), " ", r.upstream(h.Upstream).State)
+			holds <- fmt.Sprint(key, " ", h.Upstream, " ", h.Until.Sub(r.began).Truncate(time.Minute), " ", r.upstream(h.Upstream).Refusals > 0)
 		}))
-		for _, key := range []string{"a", "b", "a", "b"} {
+		r.holdController(l, time.Minute)
+		for _, key := range []string{"b", "trip", "b"} {
 			l.add(key)
 			pass(time.Second)
 		}
 		equal(t, "calls", len(holds), 2)
-		equal(t, "the refused key", <-holds, "a default 1m0s open")
-		equal(t, "the key that came later", <-holds, "b default 1m0s open")
+		equal(t, "the refused key", <-holds, "trip default 1m0s true")
+		equal(t, "the key that came later", <-holds, "b default 1m0s true")
 	})
 }
 
 func TestAPanickingCallbackIsContained(t *testing.T) {
 	o := throttle.Options{OnStateChange: func(throttle.UpstreamStatus) { panic("on purpose") }}
 	each(t, everyKind, o, func(t *testing.T, r *rig) {
-		r.start("c", 1, script(refusedFor(time.Second))).add("k")
+		l := r.start("c", 1, tripping(time.Second, takes(0)))
+		r.holdController(l, time.Second)
+		l.add("k")
 		pass(time.Minute)
 		equal(t, "done", len(r.done("k")), 1)
 		equal(t, "lines", r.logged("A callback panicked"), 2)

@@ -57,7 +57,9 @@ func TestHeldKeysThatAreEditedToUseAnotherHostRunAtOnce(t *testing.T) {
 
 		runs := len(s.ran("k"))
 		pass(2 * time.Hour)
-		equal(t, "further runs when the old hold ends", len(s.ran("k"))-runs, 0)
+		if s.kind != onReconciler { // which cannot take back a RequeueAfter
+			equal(t, "further runs when the old hold ends", len(s.ran("k"))-runs, 0)
+		}
 	})
 }
 

@@ -23,10 +23,17 @@ type feed[T comparable] struct {
 	starting, stopping sync.Once
 	stopped            atomic.Bool
 	done               chan struct{}
+
+	// A worker may call the workqueue's Get only if that is sure not to block.
+	mu      sync.Mutex
+	getters int       // calls of that Get under way
+	workers int       // those of them that workers made
+	quiet   sync.Cond // signalled when one of those returns
 }
 
 func newFeed[T comparable](from workqueue.TypedRateLimitingInterface[T], to *engine.Queue[T]) *feed[T] {
 	f := &feed[T]{from: from, to: to, done: make(chan struct{})}
+	f.quiet.L = &f.mu
 	f.ordered, _ = from.(priorityqueue.PriorityQueue[T])
 	return f
 }
@@ -37,9 +44,15 @@ func (f *feed[T]) run() {
 	defer close(f.done)
 	// A priority queue drops its backlog at shutdown, and a classic one serves it.
 	defer f.to.Exhaust(f.ordered != nil)
-	for {
-		f.to.Demand()
+	for f.to.Demand() {
+		f.mu.Lock()
+		for f.workers > 0 && f.from.Len() <= f.getters { // or it could take a key that a worker counts on
+			f.quiet.Wait()
+		}
+		f.getters++
+		f.mu.Unlock()
 		key, priority, shutdown := f.next()
+		f.count(-1, 0)
 		if shutdown {
 			return
 		}
@@ -47,6 +60,40 @@ func (f *feed[T]) run() {
 			f.from.Done(key)
 		}
 	}
+}
+
+// takeDirectly lets a worker take a key of a backlog itself while nothing is throttled, so that
+// healthy keys do not all pass through one goroutine.
+func (f *feed[T]) takeDirectly() (key T, priority int, ok bool) {
+	if !f.to.Unthrottled() {
+		return key, 0, false
+	}
+	f.mu.Lock()
+	if f.stopped.Load() || f.from.Len() <= f.getters {
+		f.mu.Unlock()
+		return key, 0, false
+	}
+	f.getters++
+	f.workers++
+	f.mu.Unlock()
+	key, priority, shutdown := f.next()
+	f.count(-1, -1)
+	if shutdown {
+		return key, 0, false
+	}
+	ok, doneIsDue := f.to.Take(key, priority)
+	if doneIsDue {
+		f.from.Done(key)
+	}
+	return key, priority, ok
+}
+
+func (f *feed[T]) count(getters, workers int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.getters += getters
+	f.workers += workers
+	f.quiet.Broadcast()
 }
 
 func (f *feed[T]) next() (key T, priority int, shutdown bool) {
@@ -69,14 +116,18 @@ func (f *feed[T]) stop() {
 		if !f.from.ShuttingDown() {
 			f.from.ShutDown()
 		}
-		f.start()
 	})
 }
 
 // settle gets the goroutine out of a priority queue's Get before the shutdown.
 // Up to controller-runtime v0.24, a hand-off that races ShutDown hangs the queue.
 func (f *feed[T]) settle() {
+	f.mu.Lock()
 	f.stopped.Store(true)
+	for f.workers > 0 {
+		f.quiet.Wait()
+	}
+	f.mu.Unlock()
 	f.to.Exhaust(true)
 	f.start()
 	var wake T // never reaches a worker

@@ -19,7 +19,7 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
-// The tests in this file follow the nine guarantees of package throttle, in order.
+// The tests in this file follow the guarantees of package throttle, in order.
 
 func TestNothingIsLost(t *testing.T) {
 	each(t, everyKind, throttle.Options{}, func(t *testing.T, r *rig) {
@@ -30,16 +30,17 @@ func TestNothingIsLost(t *testing.T) {
 	})
 }
 
-func TestNothingJumpsTheGate(t *testing.T) {
+func TestNoCallJumpsTheGate(t *testing.T) {
 	each(t, everyKind, throttle.Options{}, func(t *testing.T, r *rig) {
-		l := r.start("c", 3, r.failsUntil(time.Second, refusedFor(time.Minute)))
+		l := r.start("c", 3, func(ctx context.Context, key string) error {
+			return r.failsUntil(time.Minute, refusedFor(time.Minute-r.now()))(ctx, key)
+		})
 		l.add("k")
 		for i := range 59 {
 			pass(time.Second)
 			l.add("k", fmt.Sprint("new", i))
 		}
-		pass(time.Second)
-		equal(t, "runs during the cooldown", len(r.ran("")), 1)
+		between(t, "runs during the cooldown, of which all but one confirm it", len(r.ran("")), 2, 8)
 		pass(2 * time.Minute)
 		equal(t, "keys done", len(r.done("")), 60)
 		equal(t, "runs of the key with 60 events", len(r.ran("k")), 2)
@@ -239,13 +240,13 @@ func TestRecoveryIsGradual(t *testing.T) {
 
 func TestWorkBegunBeforeATripNeitherClosesNorExtendsIt(t *testing.T) {
 	each(t, everyKind, throttle.Options{}, func(t *testing.T, r *rig) {
-		r.start("c", 3, func(_ context.Context, key string) error {
-			if r.now() > 0 {
+		r.start("c", 4, func(_ context.Context, key string) error {
+			if key = strings.TrimSuffix(key, " too"); r.now() > 0 {
 				return nil
 			}
 			time.Sleep(map[string]time.Duration{"trips": time.Second, "served": 2 * time.Second, "refused": 3 * time.Second}[key])
 			return map[string]error{"trips": refusedFor(time.Minute), "refused": refusedFor(time.Hour)}[key]
-		}).add("trips", "served", "refused")
+		}).add("trips", "trips too", "served", "refused")
 		pass(10 * time.Second)
 		u := r.upstream("default")
 		equal(t, "state", u.State, throttle.Open)
@@ -278,10 +279,11 @@ func TestAFewKeysCannotStallTheRest(t *testing.T) {
 
 func TestEveryWaitEnds(t *testing.T) {
 	for name, c := range map[string]struct {
-		o   throttle.Options
-		err error
+		o          throttle.Options
+		err        error
+		confirming int
 	}{
-		"cooldown": {err: refusedFor(time.Hour)},
+		"cooldown": {err: refusedFor(time.Hour), confirming: 5},
 		"pause":    {o: throttle.Options{Pause: time.Hour}},
 		"qps":      {o: throttle.Options{QPS: 0.001}},
 	} {
@@ -295,7 +297,7 @@ func TestEveryWaitEnds(t *testing.T) {
 				pass(time.Second)
 				l.stop()
 				equal(t, "time of the stop", r.now(), 2*time.Second)
-				equal(t, "runs", len(r.ran("")), 1)
+				between(t, "runs", len(r.ran("")), 1, 1+c.confirming)
 			})
 		})
 	}

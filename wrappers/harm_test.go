@@ -42,7 +42,8 @@ func TestKeysWithARetryAfterOfTheirOwnStallNobody(t *testing.T) {
 }
 
 func TestARunOfBadKeysDoesNotHideTheGoodOnesBehindIt(t *testing.T) {
-	eachWay(t, everyKind, throttle.Options{}, func(t *testing.T, s *service) {
+	// A wrapped reconciler alone has no line to pick witnesses from.
+	eachWay(t, queueKinds, throttle.Options{}, func(t *testing.T, s *service) {
 		s.follow(refusing("bad", 0))
 		l := s.start("c", 10, s.call)
 		l.add(keys("bad", 100)...)

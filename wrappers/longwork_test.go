@@ -84,7 +84,11 @@ func TestARefusalThatTheClientRetriedAndGotServedIsSettled(t *testing.T) {
 			pass(time.Hour)
 			equal(t, "refusals", s.refusals("k"), 1)
 			equal(t, "done", len(s.done("k")), 1)
-			equal(t, "runs", len(s.ran("k")), 1)
+			if s.guard == viaDo && retryAfter == 0 {
+				equal(t, "runs, since nothing shows that the second call was for the same thing", len(s.ran("k")), 2)
+			} else {
+				equal(t, "runs", len(s.ran("k")), 1)
+			}
 		})
 	})
 }

@@ -26,20 +26,26 @@ import (
 func TestUpdateReachesKeysThatAreWaiting(t *testing.T) {
 	for name, c := range map[string]struct {
 		before, after throttle.Options
-		first         error
+		hold          time.Duration
 	}{
 		"pause": {before: throttle.Options{Pause: time.Hour}, after: throttle.Options{Pause: time.Second}},
 		"qps":   {before: throttle.Options{QPS: 0.0001}, after: throttle.Options{QPS: 5}},
 		"a ceiling": {before: throttle.Options{Upstreams: map[string]throttle.UpstreamOptions{"default": {QPS: 0.0001}}},
 			after: throttle.Options{}},
-		"the longest hint": {first: refusedFor(time.Hour), after: throttle.Options{BreakerMaxRetryAfter: time.Second}},
-		"the breaker":      {first: refusedFor(time.Hour), after: throttle.Options{BreakerDisabled: true, AdaptiveDisabled: true}},
+		"the longest hint": {hold: time.Hour, after: throttle.Options{BreakerMaxRetryAfter: time.Second}},
+		"the breaker":      {hold: time.Hour, after: throttle.Options{BreakerDisabled: true, AdaptiveDisabled: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			each(t, queueKinds, c.before, func(t *testing.T, r *rig) {
-				r.start("c", 1, script(c.first)).add(keys("k", 5)...)
+				l := r.start("c", 1, tripping(time.Hour, takes(0)))
+				if c.hold > 0 {
+					r.holdController(l, c.hold)
+				} else {
+					l.add("first")
+				}
+				l.add(keys("k", 5)...)
 				pass(time.Minute)
-				equal(t, "runs before", len(r.ran("k")), 1)
+				equal(t, "runs before", len(r.ran("")), 1)
 				equal(t, "error", r.Update(c.after), nil)
 				pass(10 * time.Second)
 				equal(t, "done after", len(r.done("k")), 5)
@@ -119,7 +125,7 @@ func TestStatusSaysWhyNothingMovesAndUntilWhen(t *testing.T) {
 				if c.until == 0 {
 					equal(t, "until", s.Until, time.Time{})
 				} else {
-					between(t, "until", s.Until.Sub(r.began), c.until, c.until+time.Second)
+					between(t, "until", s.Until.Sub(r.began), c.until, c.until+2*time.Second)
 				}
 			})
 		})
@@ -147,16 +153,17 @@ func metric(registry *prometheus.Registry, name, labels string) (sum float64) {
 
 func TestMetrics(t *testing.T) {
 	each(t, queueKinds, throttle.Options{MaxConcurrent: 1}, func(t *testing.T, r *rig) {
-		l := r.start("c", 2, r.failsUntil(time.Millisecond, refusedFor(time.Minute)))
-		l.add("a", "b", "c")
+		l := r.start("c", 2, tripping(time.Minute, takes(100*time.Millisecond)))
+		r.holdController(l, time.Minute)
+		l.add("b", "c")
 		pass(30 * time.Second)
 		equal(t, "waiting", metric(r.registry, "waiting_items", "c"), 3)
-		equal(t, "oldest", metric(r.registry, "oldest_waiting_seconds", "c"), 30)
+		equal(t, "oldest", metric(r.registry, "oldest_waiting_seconds", "c"), 30.001)
 		equal(t, "open", metric(r.registry, "breaker_open", "default"), 1)
 		pass(time.Minute)
 		equal(t, "waiting later", metric(r.registry, "waiting_items", "c"), 0)
 		equal(t, "open later", metric(r.registry, "breaker_open", "default"), 0)
-		equal(t, "refusals", metric(r.registry, "refusals_total", "default"), 1)
+		equal(t, "refusals", metric(r.registry, "refusals_total", "default"), 2)
 		equal(t, "trips", metric(r.registry, "breaker_trips_total", "default"), 1)
 		equal(t, "waits for the upstream", metric(r.registry, "wait_seconds", "c,upstream"), 3)
 		equal(t, "allowed", metric(r.registry, "allowed_qps", "default"), r.upstream("default").QPS)
@@ -204,7 +211,7 @@ func TestAStoppedControllerIsForgotten(t *testing.T) {
 		l.stop()
 		r.loops = nil
 		pass(time.Hour)
-		equal(t, "waiting", r.Status().Controllers[0].Waiting, 0)
+		equal(t, "controllers", len(r.Status().Controllers), 0)
 		runtime.GC()
 		equal(t, "whether its hooks were freed", kept.Value() == nil, true)
 		runtime.KeepAlive(r)

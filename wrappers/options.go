@@ -1,7 +1,13 @@
 package wrappers
 
 import (
+	"cmp"
+	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
 )
@@ -39,7 +45,54 @@ type Hold struct {
 	Until time.Time
 }
 
+// WithTenant says which tenant a key belongs to. A tenant that is refused while others are
+// served backs off alone, and tenants take turns for a limited upstream and for the cap.
+//
+// Without it, the tenant is the namespace of a [reconcile.Request], a [types.NamespacedName],
+// a [cache.ObjectName] or a "namespace/name" string, and all other keys share one tenant.
+//
+// It is asked on each event, so it should be quick. The names appear in logs and in
+// [throttle.Throttle.Status], so never return a credential itself.
+func WithTenant[K comparable](tenant func(key K) string) Option[K] {
+	return Option[K]{func(h *engine.Hooks[K]) {
+		if tenant != nil {
+			h.Tenant = tenant
+		}
+	}}
+}
+
+// namespaceOf returns the default for [WithTenant], or nil if keys of type K have no namespace.
+func namespaceOf[K comparable]() func(K) string {
+	var f any
+	switch any(*new(K)).(type) {
+	case reconcile.Request:
+		f = func(key reconcile.Request) string { return key.Namespace }
+	case types.NamespacedName:
+		f = func(key types.NamespacedName) string { return key.Namespace }
+	case cache.ObjectName:
+		f = func(key cache.ObjectName) string { return key.Namespace }
+	case string:
+		f = func(key string) string { return key[:max(strings.IndexByte(key, '/'), 0)] }
+	case nil: // K is an interface, as in client-go's untyped queues
+		f = func(key K) string {
+			return cmp.Or(namespaceIf[string](key), namespaceIf[reconcile.Request](key),
+				namespaceIf[types.NamespacedName](key), namespaceIf[cache.ObjectName](key))
+		}
+	}
+	namespace, _ := f.(func(K) string)
+	return namespace
+}
+
+// namespaceIf returns the namespace of a key that is a T.
+func namespaceIf[T, K comparable](key K) string {
+	if typed, ok := any(key).(T); ok {
+		return namespaceOf[T]()(typed)
+	}
+	return ""
+}
+
 func hooks[K comparable](opts []Option[K]) (h engine.Hooks[K]) {
+	h.Tenant = namespaceOf[K]()
 	for _, o := range opts {
 		if o.apply != nil {
 			o.apply(&h)

@@ -1,6 +1,7 @@
 package wrappers
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,6 +51,17 @@ func Queue[T comparable](t *throttle.Throttle, name string, q workqueue.TypedRat
 	return w
 }
 
+// ItemContext returns the context to use for an item of a [Queue], between Get and Done. With
+// it, [Transport], [throttle.Throttle.Do], [throttle.Note] and the image cache know whose call
+// they see, as they do in a reconcile: a refusal holds that item alone, and brings it back even
+// if the error is swallowed. For any other queue or item, it returns ctx.
+func ItemContext[T comparable](ctx context.Context, q workqueue.TypedRateLimitingInterface[T], item T) context.Context {
+	if gate := gateOf(q); gate != nil {
+		return gate.Context(ctx, item)
+	}
+	return ctx
+}
+
 // gateOf returns the gate of a queue that is wrapped already.
 func gateOf[T comparable](q workqueue.TypedRateLimitingInterface[T]) *engine.Queue[T] {
 	switch q := q.(type) {
@@ -75,7 +87,10 @@ type queue[T comparable] struct {
 
 func (q *queue[T]) get() (item T, priority int, shutdown bool) {
 	q.feed.start()
-	item, priority, ok := q.gate.Get()
+	item, priority, ok := q.feed.takeDirectly()
+	if !ok {
+		item, priority, ok = q.gate.Get()
+	}
 	return item, priority, !ok
 }
 
@@ -86,7 +101,7 @@ func (q *queue[T]) Get() (item T, shutdown bool) {
 
 func (q *queue[T]) Report(item T, err error) bool {
 	q.reported.Store(true)
-	return q.gate.Report(item, err, false)
+	return q.gate.Report(item, err)
 }
 
 func (q *queue[T]) Forget(item T) {

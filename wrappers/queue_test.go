@@ -1,6 +1,7 @@
 package wrappers_test
 
 import (
+	"context"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -66,6 +67,7 @@ func TestDoneWithNoReportGivesTheProbeBack(t *testing.T) {
 		key, _ := q.Get()
 		q.Report(key, refusedFor(time.Minute))
 		q.Done(key)
+		_ = r.Do(t.Context(), "default", func(context.Context) error { return refusedFor(time.Minute) })
 		q.Add("b")
 		key, _ = q.Get()
 		first := r.now()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
@@ -23,39 +24,52 @@ import (
 // Behind a [Queue], or around middleware that hides a wrapped reconciler, give it
 // the same name as the other wrapper. Otherwise each takes a slot of its own.
 func Reconciler[R comparable](t *throttle.Throttle, name string, r reconcile.TypedReconciler[R], opts ...Option[R]) reconcile.TypedReconciler[R] {
+	return wrapReconciler(t, name, r, nil, opts)
+}
+
+// wrapReconciler is Reconciler for one whose queues may be known.
+func wrapReconciler[R comparable](t *throttle.Throttle, name string, r reconcile.TypedReconciler[R], feeds *engine.Feeds[R], opts []Option[R]) reconcile.TypedReconciler[R] {
 	if t == nil || r == nil {
 		return r
 	}
-	var inner *engine.Door[R]
+	var inner *engine.Inline[R]
 	if twice, ok := r.(*reconciler[R]); ok {
-		inner = twice.door
+		inner = twice.gate
 	}
-	return &reconciler[R]{door: engine.NewDoor(engine.Of(t), name, hooks(opts), inner), next: r}
+	return &reconciler[R]{gate: engine.NewInline(engine.Of(t), name, hooks(opts), feeds, inner), next: r}
 }
 
 type reconciler[R comparable] struct {
-	door *engine.Door[R]
+	gate *engine.Inline[R]
 	next reconcile.TypedReconciler[R]
 }
 
 var errTerminal = reconcile.TerminalError(nil)
 
+// sameReconcile tells a reconcile from one of a controller that was started with its context.
+func sameReconcile(a, b context.Context) bool {
+	return controller.ReconcileIDFromContext(a) == controller.ReconcileIDFromContext(b)
+}
+
 func (r *reconciler[R]) Reconcile(ctx context.Context, req R) (reconcile.Result, error) {
-	pass, retry := r.door.Enter(ctx, req)
+	pass, retry := r.gate.Enter(ctx, req, sameReconcile)
 	if retry > 0 {
 		return reconcile.Result{RequeueAfter: retry}, nil
 	}
 	returned := false
 	defer func() {
 		if !returned { // the controller recovers the panic, further out
-			r.door.Abandon(pass)
+			r.gate.Abandon(pass)
 		}
 	}()
-	result, err := r.next.Reconcile(pass.Context(ctx), req)
-	retry = r.door.Leave(pass, req, err, err != nil && errors.Is(err, errTerminal))
+	result, err := r.next.Reconcile(pass.Context, req)
+	retry, handled := r.gate.Leave(pass, req, err, err != nil && errors.Is(err, errTerminal))
 	returned = true
-	if retry > 0 {
-		return reconcile.Result{RequeueAfter: retry, Priority: result.Priority}, nil
+	switch {
+	case !handled:
+		return result, err
+	case err == nil && result.RequeueAfter > 0 && (retry == engine.Requeue || result.RequeueAfter < retry):
+		return result, nil // the reconciler's own schedule goes on while the key is held
 	}
-	return result, err
+	return reconcile.Result{RequeueAfter: retry, Priority: result.Priority}, nil
 }

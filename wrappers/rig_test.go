@@ -317,6 +317,26 @@ func (r *rig) upstream(name string) throttle.UpstreamStatus {
 	return throttle.UpstreamStatus{}
 }
 
+// holdController opens the breaker of a loop's own upstream for the given time. The loop's work
+// has to be made by tripping. One key's refusal puts the loop under that upstream, and a Retry-After
+// for a call that is no key's then holds all of it, with no witness.
+func (r *rig) holdController(l *loop, d time.Duration) {
+	l.add("trip")
+	pass(time.Millisecond)
+	_ = r.Do(context.Background(), "default", func(context.Context) error { return refusedFor(d) })
+}
+
+// tripping is work that refuses the key "trip" once, and passes the others on.
+func tripping(d time.Duration, next work) work {
+	refuse := script(refusedFor(d))
+	return func(ctx context.Context, key string) error {
+		if key == "trip" {
+			return refuse(ctx, key)
+		}
+		return next(ctx, key)
+	}
+}
+
 // takes is work that succeeds after a while.
 func takes(d time.Duration) work {
 	return func(context.Context, string) error {

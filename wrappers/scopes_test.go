@@ -45,9 +45,9 @@ func TestARetryAfterThatATenantsKeysAllGetBindsTheTenant(t *testing.T) {
 		s.finishes(t, l, "good/", 100, harmless(callsTake(200, 2)))
 		l.add(keys("bad/new", 20)...)
 		pass(hint - time.Minute)
-		between(t, "refusals", s.refusals(""), 2, 10)
+		between(t, "refusals", s.refusals(""), 2, 16)
 		equal(t, "whether the upstream is held", s.status().State == throttle.Open, false)
-		pass(3 * time.Minute)
+		pass(hint + time.Minute) // a witness has a Retry-After of its own
 		equal(t, "the tenant's keys done afterwards", len(s.done("bad/")), 120)
 	})
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
@@ -54,14 +55,14 @@ type transport struct {
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	call, err := t.engine.Request(req.Context(), t.upstream(req))
+	call, err := t.engine.Begin(req.Context(), t.upstream(req), describe(req))
 	if err != nil {
 		if req.Body != nil {
 			_ = req.Body.Close() // a RoundTripper must, even on an error
 		}
 		return nil, err
 	}
-	var answer engine.Answer
+	var answer upstream.Answer
 	defer func() { call.End(answer) }()
 	resp, err := t.next.RoundTrip(req.WithContext(call))
 	if err == nil && resp != nil {

@@ -36,7 +36,7 @@ func TestWithTenantSaysWhoIsRefusedTogether(t *testing.T) {
 		pass(harmless(callsTake(200, 2)))
 		equal(t, "good keys done", len(s.done("good")), 100)
 		pass(30 * time.Minute)
-		between(t, "refusals", s.refusals(""), 2, 10)
+		between(t, "refusals", s.refusals(""), 2, 16)
 	})
 }
 

@@ -3,181 +3,192 @@ package engine
 import (
 	"context"
 	"errors"
+	"net"
+	"reflect"
+	"slices"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/told"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/quota"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
 // Call is one guarded call to an upstream, and the context of the work inside.
 type Call struct {
 	context.Context
-	a       *Admission
-	outer   *Call // the guard around this one, if any
-	u       *upstream
-	v       *visit // nil if the call was held back
-	payer   *visit // that it continues, if any
-	level   level
-	started time.Time
-	number  uint64 // in the upstream's quota
+	attempt  *Attempt
+	outer    *Call // the guard around this one, if any
+	host     *host
+	request  Request // zero for a call of Do
+	spends   *quota.Resource
+	optional bool
+	owns     bool // whether the attempt was made for this call, and ends with it
 
-	underWay bool      // whether it continues work that has been admitted
-	waited   bool      // whether it has already slept for its turn
-	own      bool      // whether a was made for this call, and ends with it
-	optional bool      // whether a refusal leaves the key alone
-	shadowed bool      // whether a guard inside reported on the same upstream
-	stopped  bool      // whether a guard inside was refused, or refused to call
-	stopper  *upstream // that guard's upstream
+	began   time.Time     // when it asked to go
+	strays  uint64        // the number of strays that came before that
+	decided chan struct{} // closed when a call that waits may go, or is held back
+	permit  *holding      // nil unless it was let go
+	ticket  upstream.Ticket
+	inside  inside
+	stopper *host // the upstream that refused it or a call inside, if any
 }
 
-// Answer is how a call ended. The zero value says nothing about the upstream.
-type Answer struct {
-	Reached    bool
-	Throttled  bool
-	RetryAfter time.Duration
-	Allowance  *told.Allowance
-}
+// inside is what the guards inside a call of Do have done.
+type inside uint8
 
-// Value implements [context.Context].
-func (c *Call) Value(key any) any {
-	if key == (scopeKey{}) {
-		return c
-	}
-	return c.Context.Value(key)
+const (
+	nothing   inside = iota
+	failed           // one has had no answer, or a refusal, and has reported that
+	delegated        // one has taken over its token, and so reports in its place
+)
+
+// Request describes an HTTP request.
+type Request struct {
+	quota.Request
+	// Identity is a number that a retry of the request shares, or zero if there is none.
+	Identity uint64
 }
 
 // Do guards a function that calls the named upstream.
 func (e *Engine) Do(ctx context.Context, name string, f func(context.Context) error) error {
-	_, err := e.do(ctx, name, false, f)
+	_, err := e.do(ctx, name, uint64(reflect.ValueOf(f).Pointer()), f)
 	return err
 }
 
-// Try is Do for a call whose caller may be able to do without: a refusal does
-// not hold the key in ctx. It returns the upstream that refused, if one did, to
-// be passed to [Engine.Hold] for each key that turns out to need the call.
+// Try is Do for a call whose caller may be able to do without. It returns the upstream that
+// refused, if one did, to be passed to [Engine.Hold] for each key that turns out to need the call.
 func (e *Engine) Try(ctx context.Context, name string, f func(context.Context) error) (refusedBy string, err error) {
-	return e.do(ctx, name, true, f)
+	return e.do(Optional(ctx), name, 0, f)
 }
 
-// Hold makes the item running in ctx, if there is one, wait for the named
-// upstream and run again. It counts no refusal.
+// Hold makes the key of the attempt in ctx wait for the named upstream and run again. It
+// counts no refusal.
 func (e *Engine) Hold(ctx context.Context, name string) {
-	a, outer := e.scope(ctx)
+	s := scopeOf(ctx, e)
 	now := e.lock()
 	defer e.unlock()
-	u := e.upstream(name, now)
-	u.unneeded = false
-	if a == nil || a.ended {
-		e.pushStray(stray{u: u, at: now, level: requestLevel, secondhand: true})
-		return
-	}
-	(&Call{a: a, outer: outer}).stop(u)
+	c := &Call{attempt: s.attempt, outer: s.call, host: e.host(name, now), optional: s.optional}
+	c.host.unneeded = false
+	c.stop(now, refusal{route: route{host: c.host}, kind: secondhand, until: now}, nil)
 }
 
-func (e *Engine) do(ctx context.Context, name string, optional bool, f func(context.Context) error) (refusedBy string, err error) {
-	c, err := e.begin(ctx, name, callLevel, optional)
+func (e *Engine) do(ctx context.Context, name string, identity uint64, f func(context.Context) error) (refusedBy string, err error) {
+	c, err := e.Begin(ctx, name, Request{Identity: identity})
 	if err != nil {
-		if c.stopped {
-			refusedBy = c.u.name
+		if c != nil && c.stopper != nil {
+			refusedBy = c.stopper.name
 		}
 		return refusedBy, err
 	}
-	var answer Answer
 	var sig breaker.Signal
+	returned := false
 	defer func() { // also on a panic
-		if u := c.end(answer); sig.Local && u == nil {
-			refusedBy = sig.Upstream
-		} else if u != nil && err != nil {
-			refusedBy = u.name
+		now := e.lock()
+		defer e.unlock()
+		c.end(now, c.conclude(now, returned, err, sig))
+		if err != nil && c.stopper != nil {
+			refusedBy = c.stopper.name
 		}
 	}()
 	err = f(c)
-	if sig = e.Classify(err); sig.Throttled {
-		answer = Answer{Reached: !sig.Local, Throttled: !sig.Local, RetryAfter: sig.RetryAfter}
-	} else {
-		answer.Reached = err == nil || !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded)
-	}
+	sig = e.Classify(err)
+	returned = true
 	return "", err
 }
 
-// Request admits one HTTP request to the named upstream. Unless it returns an
-// error, the caller must call End.
-func (e *Engine) Request(ctx context.Context, name string) (*Call, error) {
-	return e.begin(ctx, name, requestLevel, false)
+// conclude returns what a call of Do says about its own upstream.
+func (c *Call) conclude(now time.Time, returned bool, err error, sig breaker.Signal) (answer upstream.Answer) {
+	var network net.Error
+	switch {
+	case !returned || c.stopper != nil:
+		return answer
+	case !sig.Throttled:
+		unanswered := c.inside == failed || errors.Is(err, context.Canceled) || errors.As(err, &network)
+		answer.Reached = c.inside != delegated && (err == nil || !unanswered)
+		return answer
+	}
+	// A guard inside that had no context may have seen the refusal already.
+	a, e := c.attempt, c.attempt.e
+	if s := e.strays.find(c.strays, sig, func(s *stray) bool { return sig.Local || s.host == c.host }); s != nil {
+		c.markStopped(s.host)
+		if a.key != 0 && a.phase != ended {
+			a.adopt(now, s, c.optional)
+			e.strays.remove(s)
+		} else if c.optional {
+			s.optional = true
+		}
+		return answer
+	}
+	if h := e.hosts[sig.Upstream]; sig.Local && h.holdsBack(now) {
+		c.stop(now, refusal{route: route{host: h}, kind: heldBack, until: now}, nil)
+	}
+	return upstream.Answer{Reached: !sig.Local, Refused: !sig.Local, RetryAfter: sig.RetryAfter}
 }
 
-// End reports how the request ended.
-func (c *Call) End(answer Answer) { c.end(answer) }
+// End reports how a request ended.
+func (c *Call) End(answer upstream.Answer) {
+	e := c.attempt.e
+	answer.Request = c.request.Request
+	now := e.lock()
+	defer e.unlock()
+	c.end(now, answer)
+}
 
-// stop tells the guards around the call that u stopped it, and holds the key
-// unless one of them can do without.
-func (c *Call) stop(u *upstream) {
+func (c *Call) end(now time.Time, answer upstream.Answer) {
+	a, h, p := c.attempt, c.host, c.permit
+	identity := c.request.Identity
+	p.spare = slices.DeleteFunc(p.spare, func(d *Call) bool { return d == c })
+	if c.inside == delegated {
+		c.ticket = p.Late(c.ticket.Started())
+	}
+	spent := p.Settle(now, c.ticket, answer)
+	switch {
+	case answer.Refused:
+		r := refusal{route: route{host: h, quota: spent}, request: identity, retryAfter: answer.RetryAfter, until: now.Add(answer.RetryAfter)}
+		c.stop(now, r, &refusedCall{c.ticket, answer, spent})
+	case answer.Reached && identity != 0 && a.settle(h, identity):
+		p.Retried()
+		for outer := c.outer; outer != nil; outer = outer.outer {
+			outer.stopper = nil
+		}
+	case !answer.Reached && c.inside != delegated:
+		for outer := c.outer; outer != nil; outer = outer.outer {
+			outer.inside = max(outer.inside, failed)
+		}
+	}
+	if answer.Refused || spent != nil {
+		h.trouble()
+	}
+	if c.owns {
+		a.end(now)
+	}
+	h.changed(now)
+	a.e.dispatch(now)
+}
+
+// stop records that the call was not served. call is nil if nobody is to be blamed for that.
+func (c *Call) stop(now time.Time, r refusal, call *refusedCall) {
+	c.markStopped(r.host)
+	r.optional = c.optional
+	a := c.attempt
+	if a == nil || a.key == 0 || a.phase == ended && call == nil {
+		r.request = 0
+		r.host.e.addStray(now, r, call)
+		return
+	}
+	if call != nil {
+		c.permit.Refused(now, call.ticket, call.answer, call.spent)
+	}
+	if a.phase != ended {
+		a.add(r)
+	}
+}
+
+func (c *Call) markStopped(h *host) {
 	for g := c; g != nil; g = g.outer {
-		g.stopped, g.stopper = true, u
-		if g.optional {
+		g.stopper = h
+		if g.optional && g.outer != nil && !g.outer.optional {
 			return
 		}
 	}
-	c.a.hold(u)
-}
-
-// end records the answer, and returns the upstream that stopped the call, if any.
-func (c *Call) end(answer Answer) *upstream {
-	a, u, e := c.a, c.u, c.a.e
-	now := e.lock()
-	defer e.unlock()
-	c.v.occupy(-1)
-	if c.own && c.v.lender != nil {
-		c.v.lender.lent = false
-	}
-	if a.ended {
-		// The call has outlived its reconcile, and reports as one with no context.
-		// Others read c.a without the lock, so it is a copy that changes.
-		orphan := *c
-		c, a = &orphan, &Admission{e: e, level: c.level}
-		c.a, c.outer, c.own, c.v = a, nil, true, a.visit(u, c.started)
-	}
-	if answer.Allowance != nil && !e.Settings().AdaptiveDisabled {
-		allowance := *answer.Allowance
-		allowance.Reset = min(allowance.Reset, e.Settings().Breaker.MaxRetryAfter)
-		u.quota.Observe(now, c.number, allowance)
-	} else if c.level == requestLevel && answer.Reached && !answer.Throttled {
-		u.quota.Uncounted()
-	}
-	for g := c.outer; g != nil && answer.Reached; g = g.outer {
-		g.shadowed = g.shadowed || g.u == u
-	}
-	switch {
-	case c.stopped:
-	case !answer.Reached:
-		c.v.prepaid = false // it may have got there, so the turn is spent
-	case answer.Throttled:
-		c.refused(now, answer.RetryAfter)
-	case !c.shadowed:
-		c.v.answered(now, 1)
-		c.v.prepaid = false
-		u.learned.Served(c.started)
-	}
-	if c.own {
-		a.end(now)
-	}
-	e.dispatch(now)
-	return c.stopper
-}
-
-// refused records a refusal, unless a guard inside with no context already has.
-func (c *Call) refused(now time.Time, hint time.Duration) {
-	s, counted := c.a.e.claimStray(c.started, c.level, func(s stray) bool { return s.u == c.u })
-	switch {
-	case !counted:
-		c.a.refuse(c.v, now, hint)
-		c.stop(c.u)
-		return
-	case c.a.ctl == nil:
-		s.level, s.at = c.a.level, now
-		c.a.e.pushStray(s)
-	default:
-		c.a.inherit(s, now)
-	}
-	c.stop(s.u)
 }

@@ -6,115 +6,132 @@ import (
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 	"github.com/reconcilethrottle/reconcile-throttle/pacing"
+)
+
+const (
+	// bindingTime is how long a refusal puts a controller under its own upstream, if that
+	// stays healthy. It outlasts the longest backoff of a key.
+	bindingTime = 15 * time.Minute
+	// controllerLifetime is how long a controller with no queue and no work is remembered.
+	// Nobody says when one that has only a wrapped reconciler stops.
+	controllerLifetime = 20 * time.Minute
 )
 
 // controller is what the gates of one name share.
 type controller struct {
-	e      *Engine
-	name   string
-	gates  []contender // those that have keys
-	queues []contender // those whose running items its reconciler can claim
-	pause  pacing.Pause
+	e       *Engine
+	name    string
+	gates   map[member]struct{} // queues that are being served, and other gates that have keys
+	aliased map[member]struct{} // queues of other controllers that were wrapped again under this name
+	pause   pacing.Pause
 
-	// home answers for the refusals that name no upstream. It governs the
-	// controller only from the first of those until it has let go.
-	home      *upstream
-	bound     bool
-	refusedAt time.Time
-
-	unpaced bool // whether the options give it no pause, rate or ceiling
-	walks   uint // items that have walked in
+	// home answers for the refusals that name no upstream.
+	home       *host
+	boundUntil time.Time // when those stop binding the controller to it, or zero
 
 	running int
-	streak  streak
+	used    time.Time
+	gone    bool // whether it has expired
 }
 
-// streak counts the items served without a break while no upstream governed
-// them, so that the first refusal has something to start its estimate from.
-type streak struct {
-	since, last time.Time
-	items       int
-}
-
-// see notes that an item started, and begins a new streak after a lull.
-func (s *streak) see(started time.Time) {
-	const lull = 5 * time.Second
-	if started.Sub(s.last) > lull {
-		s.since, s.items = started, 0
-	}
-	s.last = latest(s.last, started)
+// member is a gate, whatever its type of key.
+type member interface {
+	// resume ends the suspensions of one line.
+	resume(route)
+	// reconsider works out every wait again, after the settings have changed. If a host is
+	// given, it is that one's holds that have, and the gate drops its own delays for it.
+	reconsider(now time.Time, reset *host)
+	// sweep forgets the keys that nobody will run. It reports whether it may have to again.
+	sweep(now time.Time) (more bool)
+	survey(s *survey)
 }
 
 func (e *Engine) controller(name string, now time.Time) *controller {
 	name = names.Clean(name)
 	c := e.controllers[name]
 	if c == nil {
-		c = &controller{e: e, name: name}
+		c = &controller{e: e, name: name, gates: map[member]struct{}{}, aliased: map[member]struct{}{}}
 		e.controllers[name] = c
 		c.configure(now)
 	}
+	c.used = now
 	return c
 }
 
 func (c *controller) configure(now time.Time) {
 	s := c.e.Settings().For(c.name)
 	c.pause.Gap = s.Pause
-	if home := c.e.upstream(s.Upstream, now); home != c.home {
+	if home := c.e.host(s.Upstream, now); home != c.home {
 		if c.home != nil {
 			c.home.users--
 		}
 		home.users++
-		c.home, c.bound = home, home.adopted
+		c.home = home
+		c.boundUntil = time.Time{}
 	}
-	for _, g := range c.gates {
-		g.configure(now)
-	}
-	c.unpaced = s.Pause == 0 && c.e.rate.QPS() == 0 && c.home.ceiling.QPS() == 0
+	c.e.overrides.note(c)
 }
 
-// sweep forgets the keys that never came back, and so the gates of controllers
-// that have stopped.
-func (c *controller) sweep(now time.Time) {
-	for _, g := range slices.Clone(c.gates) {
-		g.sweep(now)
-	}
-}
-
-// governor returns the upstream that every item has to pass, if there is one.
-func (c *controller) governor() *upstream {
-	if c.bound || c.home.ceiling.QPS() > 0 {
+// governor returns the upstream that every key has to pass, or nil. A controller that was
+// never refused is never held, unless by a ceiling or on another replica's word.
+func (c *controller) governor() *host {
+	if !c.boundUntil.IsZero() || c.home.HasCeiling() || c.home.Adopted() {
 		return c.home
 	}
 	return nil
 }
 
-// bind puts the controller under its home upstream.
-func (c *controller) bind(now time.Time) *upstream {
-	// What others met long ago must not make them wait for this refusal.
-	const memory = 5 * time.Minute
-	if c.home.review(now); c.home.state == Healthy {
-		for _, other := range c.e.controllers {
-			other.bound = other.bound && (other.home != c.home || now.Sub(other.refusedAt) < memory)
-		}
-	}
-	if c.governor() == nil && !c.streak.since.IsZero() && now.Sub(c.streak.last) < time.Minute {
-		c.home.learned.Credit(now, c.streak.since, c.streak.items)
-	}
-	c.bound, c.refusedAt, c.streak = true, now, streak{}
-	return c.home
+// unthrottled reports whether a key that arrives now can start at once.
+func (c *controller) unthrottled() bool {
+	e := c.e
+	return c.pause.Gap == 0 && e.rate.QPS() == 0 && c.governor() == nil && !e.full() && e.ready.Len() == 0
 }
 
-// checkOverrides warns of an override that names no controller. It runs at the
-// first item, when the controllers have been set up.
+// expire reports whether the controller will have more to forget.
+func (c *controller) expire(now time.Time, keysToo bool) (more bool) {
+	if c.home.state == upstream.Healthy && now.After(c.boundUntil) {
+		c.boundUntil = time.Time{}
+	}
+	more = !c.boundUntil.IsZero() || len(c.gates) == 0 || !keysToo
+	if keysToo {
+		for g := range c.gates {
+			more = g.sweep(now) || more
+		}
+	}
+	if len(c.gates)+len(c.aliased) > 0 || c.running > 0 || now.Sub(c.used) < controllerLifetime {
+		return more
+	}
+	c.gone = true
+	c.home.users--
+	delete(c.e.controllers, c.name)
+	c.e.logs = append(c.e.logs, func() { c.e.Metrics.Forget(c.name) })
+	return false
+}
+
+// overrides finds the overrides that name no controller.
+type overrides struct {
+	matched map[string]bool
+	checked bool
+}
+
+func (o *overrides) note(c *controller) {
+	if _, named := c.e.Settings().Controllers[c.name]; named {
+		if o.matched == nil {
+			o.matched = map[string]bool{}
+		}
+		o.matched[c.name] = true
+	}
+}
+
+// checkOverrides runs at the first attempt, when the controllers have been set up.
 func (e *Engine) checkOverrides() {
-	e.checked = true
+	e.overrides.checked = true
 	known := slices.Sorted(maps.Keys(e.controllers))
 	for _, name := range slices.Sorted(maps.Keys(e.Settings().Controllers)) {
-		if e.controllers[name] == nil {
-			e.later(func() {
-				e.Log.Info("Ignoring an override that names no controller", "override", name, "nearest", names.Nearest(name, known))
-			})
+		if !e.overrides.matched[name] {
+			e.info("Ignoring an override that names no controller", "override", name, "nearest", names.Nearest(name, known))
 		}
 	}
 }

@@ -1,18 +1,24 @@
-// Package engine decides which work starts, and when. It composes the accounts
-// of package pacing with one breaker for each upstream.
+// Package engine decides which work starts and when, and what becomes of a key once it
+// has run. Package holdqueue keeps the waiting keys in order, and package upstream says
+// when a call may go. This package joins them to workers, contexts and the clock.
 //
-// One mutex guards everything, one function (dispatch) starts whatever may
-// start, and one timer calls it again when the next wait is over. So a start
-// takes its slot, its turns and its probe together or not at all, and an engine
-// with nothing waiting has nothing running.
+// The model:
 //
-// The terms:
+//   - A gate holds the waiting keys of one workqueue ([Queue]) or one reconciler ([Inline]).
+//   - An [Attempt] is one run of a key. It holds a slot of the cap, it is the work's
+//     context, and it collects permits and refusals.
+//   - A [Call] is one guarded call, from Do, Transport or the cache. Guards only add
+//     refusals to the attempt. When the attempt ends, the function fate turns those and
+//     the result into what happens to the key.
+//   - A host is an upstream, with whatever waits for it here.
 //
-//   - An item is one run of a key. A call is one request to an upstream.
-//   - A gate holds the waiting keys of one controller, in lines by upstream.
-//     [Queue] feeds one from a workqueue, and [Door] from calls to Reconcile.
-//   - An [Admission] is the permission to run. Nested guards find it in the
-//     context and share it.
-//   - A visit is an admission's dealings with one upstream. It ends in one
-//     verdict, however many calls it made.
+// The invariants:
+//
+//   - A key is in exactly one place: its gate, a worker, or the caller's own queue.
+//   - A slot is held only by an attempt that has started and not ended.
+//   - Every permit is closed once, when its attempt ends.
+//   - One mutex guards everything, and no user's code runs under it.
+//   - One function, dispatch, starts whatever may start, so a key takes its slot, its tokens
+//     and a probe together or not at all. What cannot start sets an alarm and costs nothing
+//     until that rings, or until its host says that a wait has got shorter.
 package engine

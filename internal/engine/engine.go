@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,39 +18,24 @@ type Engine struct {
 	Log     logr.Logger
 	Metrics *metrics.Metrics
 
-	onChange func(UpstreamStatus)
-	settings atomic.Pointer[Settings] // also read without the lock
+	onChange func(UpstreamStatus) // may be nil
+	changes  courier              // delivers the calls of onChange
+	settings atomic.Pointer[Settings]
+	epoch    time.Time // what the compact times of waiting keys count from
 
 	mu          sync.Mutex
-	slots       pacing.Slots[contender] // its line holds the gates that have waiting keys
+	random      *rand.Rand
 	rate        pacing.Rate
-	controllers map[string]*controller
-	upstreams   map[string]*upstream
-	strays      []stray
-	answers     []answer // oldest first
-	watchers    []chan struct{}
-	arrivals    uint64    // numbers the keys as they join a line
+	running     attempts
 	fullAt      time.Time // when a slot was last freed at the cap
-	checked     bool      // whether the overrides were compared with the controllers
-
-	seen  time.Time // when the clock was last read
-	timer *time.Timer
-	wake  time.Time // when the timer fires, or zero
-
-	outbox   []func() // logging and callbacks, which must not run under the lock
-	draining bool     // whether some goroutine is running the outbox
-}
-
-// contender is a gate, whatever its type of key.
-type contender interface {
-	// start starts one waiting key if it can, and otherwise returns the time at
-	// which to ask again, if only time is in the way.
-	start(now time.Time) (started bool, retry time.Time)
-	// survey adds the gate's waiting keys to a status.
-	survey(s *survey)
-	// configure applies new settings to the keys that are resting.
-	configure(now time.Time)
-	sweep(now time.Time)
+	controllers map[string]*controller
+	overrides   overrides
+	hosts       map[string]*host
+	strays      strays
+	watchers    []chan struct{}
+	schedule
+	janitor janitor
+	logs    []func() // to be written once the lock is released
 }
 
 // New returns an engine. onChange may be nil.
@@ -58,13 +44,19 @@ func New(s *Settings, log logr.Logger, m *metrics.Metrics, onChange func(Upstrea
 		Log:         log,
 		Metrics:     m,
 		onChange:    onChange,
+		epoch:       time.Now(),
+		random:      rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
 		controllers: map[string]*controller{},
-		upstreams:   map[string]*upstream{},
+		hosts:       map[string]*host{},
 	}
+	e.strays.alarm.ring = e.judgeOldStrays
 	e.Configure(s)
 	metrics.Watch(m, e)
 	return e
 }
+
+// Seed fixes the jitter, for tests. Call it before any work.
+func (e *Engine) Seed(seed uint64) { *e.random = *rand.New(rand.NewPCG(seed, 0)) }
 
 // Settings returns the settings in force.
 func (e *Engine) Settings() *Settings { return e.settings.Load() }
@@ -82,110 +74,48 @@ func (e *Engine) Configure(s *Settings) {
 	now := e.lock()
 	defer e.unlock()
 	e.settings.Store(s)
-	e.checked = false
-	e.slots.Limit = s.MaxConcurrent
+	e.overrides.checked = false
 	e.rate.Set(now, s.Limit.QPS, s.Limit.Burst)
-	for _, u := range e.upstreams {
-		u.configure(now)
+	for _, h := range e.hosts {
+		h.Configure(now, s.upstream(h.name))
+		h.changed(now)
 	}
 	for _, c := range e.controllers {
 		c.configure(now)
+		for g := range c.gates {
+			g.reconsider(now, nil)
+		}
 	}
 	e.dispatch(now)
 }
 
 // lock reads the clock once it has the lock, so that time never runs backwards
-// for the accounts.
+// for the limiters.
 func (e *Engine) lock() time.Time {
 	e.mu.Lock()
-	return e.now()
+	return time.Now()
 }
 
-func (e *Engine) now() time.Time {
-	e.seen = time.Now()
-	return e.seen
-}
-
-// unlock also runs the outbox, in order, unless another goroutine is doing so.
+// unlock also writes the lines that were logged under the lock.
 func (e *Engine) unlock() {
-	if len(e.outbox) == 0 || e.draining {
-		e.mu.Unlock()
-		return
+	logs := e.logs
+	if logs != nil {
+		e.logs = nil
 	}
-	e.draining = true
-	for len(e.outbox) > 0 {
-		batch := e.outbox
-		e.outbox = nil
-		e.mu.Unlock()
-		for _, f := range batch {
-			e.deliver(f)
-		}
-		e.mu.Lock()
-	}
-	e.draining = false
 	e.mu.Unlock()
-}
-
-// deliver contains a panic in a user's callback. It runs on whichever goroutine
-// came by, which may be holding a slot for some other work.
-func (e *Engine) deliver(f func()) {
-	defer func() {
-		if r := recover(); r != nil {
-			e.Log.Error(nil, "A callback panicked", "panic", r)
-		}
-	}()
-	f()
-}
-
-// later runs f once the lock is released.
-func (e *Engine) later(f func()) { e.outbox = append(e.outbox, f) }
-
-// dispatch starts every waiting key that may start, and sets the timer for the
-// first that will. Call it after any change that could let a key start.
-func (e *Engine) dispatch(now time.Time) {
-	var wake time.Time
-	quiet := e.reportQuiet(now)
-	offer := func(g contender) bool {
-		started, retry := g.start(now)
-		wake = sooner(wake, retry)
-		return started
-	}
-	for e.slots.Grant(offer) {
-		wake = time.Time{}
-	}
-	if wake = sooner(wake, quiet); wake.Equal(e.wake) {
-		return
-	}
-	e.wake = wake
-	switch {
-	case wake.IsZero():
-		e.timer.Stop()
-	case e.timer == nil:
-		e.timer = time.AfterFunc(wake.Sub(now), e.ring)
-	default:
-		e.timer.Reset(wake.Sub(now))
+	for _, write := range logs {
+		e.contain(write)
 	}
 }
 
-func (e *Engine) ring() {
-	now := e.lock()
-	defer e.unlock()
-	e.wake = time.Time{}
-	e.dispatch(now)
+// info logs a line once the lock is released.
+func (e *Engine) info(message string, fields ...any) {
+	e.logs = append(e.logs, func() { e.Log.Info(message, fields...) })
 }
 
-// sooner returns the earlier time, where zero means never.
-func sooner(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
-}
+// moment is a time in a third of the space, for what is kept of each waiting key.
+type moment time.Duration
 
-// latest returns the later time, where zero means no constraint.
-func latest(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}
+func (e *Engine) moment(t time.Time) moment { return moment(t.Sub(e.epoch)) }
+
+func (e *Engine) time(m moment) time.Time { return e.epoch.Add(time.Duration(m)) }

@@ -2,231 +2,338 @@ package engine
 
 import (
 	"context"
-	"fmt"
+	"hash/maphash"
+	"math"
 	"time"
 
+	"github.com/reconcilethrottle/reconcile-throttle/internal/holdqueue"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/metrics"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/quota"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
-// Hooks are the user's functions for one controller. Either may be nil.
+// Hooks are the user's functions for one controller. Any may be nil.
 type Hooks[K comparable] struct {
 	Urgent func(K) bool
+	Tenant func(K) string
 	OnHold func(key K, upstream string, until time.Time)
 }
 
+// route is what a key needs in order to start, besides its controller's own upstream. Keys
+// with the same route wait in one line. The zero route needs nothing.
+type route struct {
+	host  *host           // where a guard stopped its last attempt
+	quota *quota.Resource // what that call was to spend
+	// urgent keys do not wait for their controller's upstream, and go first.
+	urgent bool
+}
+
+// waiter is what the gate keeps of a key.
+type waiter struct {
+	priority  int
+	since     moment // when it began to wait
+	ran       moment // when its last attempt ended
+	notBefore moment // the end of a delay that the gate itself has set
+	waited    *hostList
+	run       *run // set while it runs, or while a caller waits for it to
+
+	events  uint8 // in quick succession that have run it while it was held
+	bounces uint8 // attempts in a row that were stopped by an upstream with no wait to offer
+	owner   owner // of the refusal that it waits out
+	logged  bool  // whether it has been logged as backing off alone
+}
+
+type entry[K comparable] = holdqueue.Entry[K, route, waiter]
+
 // gate keeps the keys of one queue or reconciler that cannot start yet.
 type gate[K comparable] struct {
+	contender
 	e     *Engine
 	ctl   *controller
 	hooks Hooks[K]
-	host  host[K]
+	seed  maphash.Seed // makes the numbers by which upstreams know its keys
+	holds courier      // delivers the calls of OnHold
 
-	keys    map[K]*entry[K]
-	listed  bool // whether it is among its controller's gates
-	most    int  // the largest len(keys) since the map was made
-	sweepAt int  // the len(keys) at which to look for keys that never came back
+	keys  holdqueue.Queue[K, route, waiter]
+	alarm alarm
+	self  member // the Queue or Inline that it is part of
 
-	// A waiting key is in exactly one line.
-	urgent, plain, resting line[K]
-	held                   map[*upstream]*line[K]
-	waiting                int
+	idle    func() int // returns the number of workers that could take a key
+	started func(*entry[K])
 
 	reason    metrics.Reason // what last kept a key from starting
 	blockedAt time.Time
 }
 
-// host is what runs the keys that a gate starts.
-type host[K comparable] struct {
-	idle      func() int // returns the number of workers that could take a key
-	started   func(*entry[K])
-	sendsAway bool // whether keys do their waiting outside the gate
-}
-
-// run is the state of an entry that is running.
-type run struct {
-	a     *Admission
-	ready chan struct{} // closed when a is set, for a Door
-	open  bool          // whether the inner queue awaits Done
-	retry bool          // whether the gate, and not the caller, brings it back
-	final bool          // whether nobody does
-
-	// What the events that came while it ran have asked for.
-	dirty, urgent bool
-	priority      int
-}
-
-func (g *gate[K]) init(e *Engine, name string, hooks Hooks[K], h host[K]) {
+func (g *gate[K]) init(e *Engine, name string, hooks Hooks[K], self member) {
 	now := e.lock()
 	defer e.unlock()
-	*g = gate[K]{e: e, ctl: e.controller(name, now), hooks: hooks, host: h}
-	g.keys, g.held, g.resting.resting = map[K]*entry[K]{}, map[*upstream]*line[K]{}, true
-	g.ctl.sweep(now)
+	g.e = e
+	g.ctl = e.controller(name, now)
+	g.hooks = hooks
+	g.seed = maphash.MakeSeed()
+	g.self = self
+	g.start = g.startNext
+	g.alarm.ring = func(time.Time) { g.makeReady() }
 }
 
-// isUrgent asks the user's function. A queue has no controller around it to
-// recover a panic.
-func (g *gate[K]) isUrgent(key K) (urgent bool) {
+// attach renews the gate's controller, if that has expired while it had no work.
+func (g *gate[K]) attach(now time.Time) {
+	if g.ctl.gone {
+		g.ctl = g.e.controller(g.ctl.name, now)
+	}
+}
+
+func (g *gate[K]) makeReady() { g.e.ready.Set(&g.contender, true) }
+
+// detach lets the engine forget a gate that has no keys.
+func (g *gate[K]) detach(now time.Time) {
+	delete(g.ctl.gates, g.self)
+	for _, c := range g.e.controllers {
+		delete(c.aliased, g.self)
+	}
+	g.ctl.used = now
+	g.e.setAlarm(&g.alarm, time.Time{})
+	for _, h := range g.e.hosts {
+		for s := range h.suspended {
+			if s.gate == g.self {
+				delete(h.suspended, s)
+			}
+		}
+	}
+	g.e.needSweep()
+}
+
+// arrival is a key that a workqueue or a controller hands over.
+type arrival[K comparable] struct {
+	key      K
+	id       uint64
+	priority int
+	tenant   string
+	urgent   bool
+}
+
+// describe asks the user's functions about a key. Call it without the lock.
+func (g *gate[K]) describe(key K, priority int) arrival[K] {
+	v := arrival[K]{key: key, id: g.id(key), priority: priority}
 	if g.hooks.Urgent != nil {
-		g.e.deliver(func() { urgent = g.hooks.Urgent(key) })
+		g.e.contain(func() { v.urgent = g.hooks.Urgent(key) })
 	}
-	return urgent
+	if g.hooks.Tenant != nil {
+		g.e.contain(func() { v.tenant = g.hooks.Tenant(key) })
+	}
+	return v
 }
 
-// start implements contender.
-func (g *gate[K]) start(now time.Time) (bool, time.Time) {
-	idle := g.host.idle()
-	if idle == 0 {
-		return false, time.Time{}
+func (g *gate[K]) id(key K) uint64 { return max(maphash.Comparable(g.seed, key), 1) }
+
+// attempt returns an attempt for a key that has not begun.
+func (v arrival[K]) attempt(ctx context.Context) Attempt {
+	return Attempt{Context: ctx, key: v.id, tenant: v.tenant, urgent: v.urgent}
+}
+
+func (g *gate[K]) caller(n *entry[K]) upstream.Caller {
+	p := n.Place()
+	return upstream.Caller{Key: g.id(n.Key), Tenant: p.Tenant, Since: g.e.time(n.Data.since), Quota: p.Line.quota}
+}
+
+// hosts returns the upstreams that a key on the route has to pass. Either may be nil.
+func (g *gate[K]) hosts(r route) [2]*host {
+	home := g.ctl.governor()
+	if r.urgent || home == r.host {
+		home = nil
 	}
-	for n := g.resting.head(); n != nil && !n.due.After(now); n = g.resting.head() {
-		g.unpark(n)
-		g.park(n, now)
+	return [2]*host{r.host, home}
+}
+
+// needsToken reports whether keys have to wait for a host's tokens.
+func (g *gate[K]) needsToken(h *host) bool { return h != nil && (!h.unneeded || h == g.ctl.governor()) }
+
+// wait returns when a key's upstreams let it start.
+func (g *gate[K]) wait(n *entry[K], now time.Time) (w upstream.Wait) {
+	c := g.caller(n)
+	for _, h := range g.hosts(n.Place().Line) {
+		if g.needsToken(h) {
+			w = w.And(h.Wait(now, c))
+		} else if h != nil {
+			w = w.And(upstream.Wait{Key: h.Wait(now, c).Key})
+		}
 	}
-	l, retry := g.next(now)
-	if l == nil {
-		return g.blocked(now, metrics.Upstream, retry)
+	return w
+}
+
+// startNext implements the start of a contender.
+func (g *gate[K]) startNext(now time.Time) bool {
+	idle := g.idle()
+	if idle == 0 || g.keys.Waiting() == 0 {
+		g.e.setAlarm(&g.alarm, time.Time{})
+		return false
+	}
+	g.keys.Wake(now)
+	n := g.next(now)
+	if n == nil {
+		return g.blocked(metrics.Upstream, g.keys.NextWake())
 	}
 	if at := g.ctl.pause.ReadyAt(idle); at.After(now) {
-		return g.blocked(now, metrics.Pause, at)
+		return g.blocked(metrics.Pause, at)
 	}
 	if at := g.e.rate.ReadyAt(now); at.After(now) {
-		return g.blocked(now, metrics.QPS, at)
+		return g.blocked(metrics.QPS, at)
 	}
-	n := g.pick(l)
-	g.unpark(n)
-	g.settle()
 	g.observe(n, now)
-	if n.run == nil {
-		n.run = &run{}
-	}
-	n.run.a = g.admit(n, now)
-	g.host.started(n)
-	return true, time.Time{}
+	g.admit(n, now)
+	return true
 }
 
-// next returns the line whose head goes first among those that their upstreams
-// let through, or else the time at which there may be one.
-func (g *gate[K]) next(now time.Time) (best *line[K], retry time.Time) {
-	if g.urgent.Len() > 0 {
-		return &g.urgent, retry
-	}
-	if at := g.ctl.governor().readyAt(now); at.After(now) {
-		return nil, at
-	}
-	if n := g.resting.head(); n != nil {
-		retry = n.due
-	}
-	if g.plain.Len() > 0 {
-		best = &g.plain
-	}
-	for u, l := range g.held {
-		if at := u.needed().readyAt(now); at.After(now) {
-			retry = sooner(retry, at)
-		} else if best == nil || l.head().before(best.head()) {
-			best = l
+func (g *gate[K]) blocked(why metrics.Reason, until time.Time) bool {
+	g.reason = why
+	g.blockedAt = until
+	g.e.setAlarm(&g.alarm, until)
+	return false
+}
+
+// next returns the first key that its upstreams let start, or nil. It suspends the lines and
+// lanes before it, so that they cost nothing until they can go.
+func (g *gate[K]) next(now time.Time) *entry[K] {
+	for n := g.keys.Front(); n != nil; n = g.keys.Front() {
+		r := n.Place().Line
+		for _, h := range g.hosts(r) {
+			// Calls that wait in place come first, even if their alarm is a moment later.
+			if h != nil && len(h.calls.list) > 0 && h.calls.alarm.at.Sub(now) < giveWay/2 {
+				h.serveCalls(now)
+			}
+		}
+		w := g.wait(n, now)
+		scope, until := upstream.Tenant, w.Tenant
+		switch {
+		case w.Probing == upstream.Everybody:
+			scope = upstream.Everybody
+			n, until = g.witness(n, n.Line(), w.Pick, now)
+		case w.Everybody.After(now):
+			scope, until = upstream.Everybody, w.Everybody
+		case w.Probing == upstream.Tenant:
+			n, until = g.witness(n, n.Lane(), w.Pick, now)
+		case !until.After(now) && w.Key.After(now):
+			g.keys.Enqueue(n, n.Place(), now, w.Key)
+			continue
+		}
+		if !until.After(now) {
+			return n
+		}
+		if scope == upstream.Everybody {
+			g.keys.SuspendLine(n, until)
+		} else {
+			g.keys.SuspendLane(n, until)
+		}
+		for _, h := range g.hosts(r) {
+			if h != nil {
+				h.suspend(suspension{g.self, r}, until)
+			}
 		}
 	}
-	return best, retry
+	return nil
 }
 
-// pick returns the head of a line, unless the upstream is in doubt.
-func (g *gate[K]) pick(l *line[K]) *entry[K] {
-	for _, u := range [...]*upstream{l.on, g.ctl.governor()} {
-		if u != nil && u.choosing && l != &g.urgent {
-			return l.witness(u.wantsLast())
+// witness returns the key among the candidates that is most likely to be served and may go
+// now, or else the front and the time at which one may.
+func (g *gate[K]) witness(front *entry[K], candidates func(func(*entry[K]) bool), pick upstream.Pick, now time.Time) (*entry[K], time.Time) {
+	var best *entry[K]
+	var soonest time.Time
+	least, equals := math.MaxInt, 0
+	for n := range candidates {
+		w := g.wait(n, now)
+		if w.Until().After(now) {
+			soonest = times.Sooner(soonest, w.Until())
+			continue
+		}
+		if n.Place().Line.urgent || w.Suspicion > least {
+			if best == nil {
+				best = n
+			}
+			continue
+		}
+		if w.Suspicion < least {
+			least, equals = w.Suspicion, 0
+		}
+		equals++
+		if equals == 1 || g.prefers(n, best, pick, equals) {
+			best = n
 		}
 	}
-	return l.head()
+	if best == nil {
+		return front, soonest
+	}
+	return best, now
 }
 
-func (g *gate[K]) blocked(now time.Time, why metrics.Reason, until time.Time) (bool, time.Time) {
-	g.reason, g.blockedAt = why, until
-	return false, until
+// prefers reports whether n is a better pick than the best of the equals before it.
+func (g *gate[K]) prefers(n, best *entry[K], pick upstream.Pick, equals int) bool {
+	switch p, q := n.Place().Priority, best.Place().Priority; {
+	case pick == upstream.Random:
+		return g.e.random.IntN(equals) == 0
+	case pick == upstream.Last:
+		return n.Arrival() > best.Arrival()
+	case p != q:
+		return p > q
+	}
+	return n.Arrival() < best.Arrival()
+}
+
+// admit starts a key, with a permit for each upstream that it has waited for.
+func (g *gate[K]) admit(n *entry[K], now time.Time) {
+	c, p := g.caller(n), n.Place()
+	if n.Data.run == nil {
+		n.Data.run = &run{}
+	}
+	a := &n.Data.run.Attempt
+	*a = arrival[K]{id: c.Key, tenant: c.Tenant, urgent: p.Line.urgent}.attempt(context.Background())
+	a.waited = n.Data.waited
+	a.spare = n.Data.owner == maybeMine
+	a.begin(now, g.ctl)
+	for _, h := range g.hosts(p.Line) {
+		if g.needsToken(h) {
+			a.hold(h, h.Admit(now, c))
+			h.calls.longWent = false
+		}
+	}
+	g.keys.Start(n)
+	g.started(n)
 }
 
 // observe puts a wait down to whatever ended last.
 func (g *gate[K]) observe(n *entry[K], now time.Time) {
-	why := g.reason
-	switch {
-	case !now.After(n.since):
+	why, since := g.reason, g.e.time(n.Data.since)
+	if !now.After(since) {
 		return
-	case n.past.alone():
+	}
+	switch h, _ := g.alone(n, now); {
+	case h != nil:
 		why = metrics.Backoff
-	case n.on != nil:
+	case n.Place().Line.host != nil || n.Due().After(since):
 		why = metrics.Upstream
-	case g.e.fullAt.After(latest(n.since, g.blockedAt)):
+	case g.e.fullAt.After(times.Later(since, g.blockedAt)):
 		why = metrics.Cap
-	case !g.blockedAt.After(n.since):
+	case !g.blockedAt.After(since):
 		return // only the controller's own workers were busy
 	}
-	g.e.Metrics.Waited(g.ctl.name, why, now.Sub(n.since))
+	g.e.Metrics.Waited(g.ctl.name, why, now.Sub(since))
 }
 
-// admit takes everything that an item needs but the slot.
-func (g *gate[K]) admit(n *entry[K], now time.Time) *Admission {
-	e, c := g.e, g.ctl
-	if !e.checked {
-		e.checkOverrides()
-	}
-	c.running++
-	c.pause.Take(now)
-	e.rate.Take(now)
-	a := &Admission{Context: context.Background(), e: e, ctl: c, started: now, past: n.past}
-	if n.urgent {
-		return a
-	}
-	home := c.governor()
-	if home != nil {
-		a.enter(home, now)
-	}
-	if n.on.needed() != nil && n.on != home {
-		a.enter(n.on, now)
-	}
-	return a
-}
-
-// release ends an item and frees its slot.
-func (g *gate[K]) release(a *Admission, now time.Time) {
-	a.end(now)
-	g.ctl.running--
-	g.ctl.pause.Rest(now)
-	if g.e.slots.Full() {
-		g.e.fullAt = now
-	}
-	g.e.slots.Release()
-}
-
-// carry moves what a held item has met into its entry.
-func (g *gate[K]) carry(n *entry[K], a *Admission, now time.Time) {
-	if n.on != nil && a.heldOn != n.on && !n.urgent {
-		if a.past == nil {
-			a.past = &history{}
+// alone returns the upstream on which a key backs off alone, or nil.
+func (g *gate[K]) alone(n *entry[K], now time.Time) (*host, upstream.Hold) {
+	for _, h := range g.hosts(n.Place().Line) {
+		if h != nil {
+			if hold, alone := h.Key(now, g.caller(n)); alone {
+				return h, hold
+			}
 		}
-		a.past.hadTurn(n.on)
 	}
-	n.since, n.due = now, now.Add(a.rest(now))
-	// A key that was only held back has done nothing to lose its place.
-	n.ahead = n.ahead && (a.ahead || a.past == nil || a.past.refusedAt.Before(a.started))
-	n.on, n.past, n.urgent = a.heldOn, a.past, false
-	a.past = nil
-
-	// On a tight limit, two refusals of a blameless key are not rare.
-	if h := n.past; h.alone() && h.backoffs > 1 && !h.announced {
-		h.announced = true
-		key, upstream := n.key, h.u.name
-		g.e.later(func() {
-			g.e.Log.Info("A key is refused while others are served, and backs off alone",
-				"controller", g.ctl.name, "key", fmt.Sprint(key), "upstream", upstream)
-		})
-	}
-	g.notify(n, n.on, now)
+	return nil, upstream.Hold{}
 }
 
-// notify tells the user that a key is on hold.
-func (g *gate[K]) notify(n *entry[K], u *upstream, now time.Time) {
-	if g.hooks.OnHold == nil || u == nil {
-		return
-	}
-	key, until := n.key, latest(now, latest(n.due, u.expectAt(now)))
-	g.e.later(func() { g.hooks.OnHold(key, u.name, until) })
+// resume implements member.
+func (g *gate[K]) resume(r route) {
+	g.keys.Resume(r)
+	g.makeReady()
 }

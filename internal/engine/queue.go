@@ -1,17 +1,21 @@
 package engine
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/holdqueue"
 )
 
-// Queue is the gate between a workqueue and its workers. One goroutine moves
-// keys from the workqueue with Demand and Offer, and the workers call Get.
-// Waiting keys stay here, so they hold neither a worker nor a slot.
+// Queue is the gate between a workqueue and its workers. One goroutine moves keys from the
+// workqueue with Demand and Offer, and the workers call Get. Waiting keys stay here, so they
+// hold neither a worker nor a slot. While nothing is throttled, a worker may instead take a
+// key from the workqueue itself, and call Take.
 type Queue[K comparable] struct {
 	gate[K]
-	aliases []*controller // the names under which its items can be claimed
+	aliases []string // further names under which a reconciler can claim its attempts
 
 	workers sync.Cond // waits for granted, and for the end of a drain
 	feeder  sync.Cond // waits for demand
@@ -19,142 +23,231 @@ type Queue[K comparable] struct {
 	granted []*entry[K]
 	running int
 
-	closing   bool // whether shutdown has begun
-	exhausted bool // whether the workqueue has nothing more to give
-	dropped   bool // whether the waiting keys are gone for good
-	drain     bool // whether Drain should go on waiting
+	stage    stage
+	draining bool // whether Drain should go on waiting
+	deserted bool // whether it had shut down and had no worker at the last sweep
 }
 
-// NewQueue returns a gate for the named controller's workqueue.
+// stage is how far a queue's shutdown has got.
+type stage uint8
+
+const (
+	serving   stage = iota
+	closing         // the workqueue has been told to shut down
+	exhausted       // it has nothing more to give
+	retired         // the waiting keys are gone for good
+)
+
+// run is an attempt of a key that the gate keeps an entry for.
+type run struct {
+	Attempt
+	verdict verdict
+	ready   chan struct{} // closed when it begins, for a caller that waits in place
+	borrows bool          // whether the workqueue awaits Done for the key
+	claimed bool          // whether a reconciler wrapper has taken it as its context
+	event   *event        // what came for the key while it ran
+}
+
+type event struct {
+	priority int
+	tenant   string
+	urgent   bool
+}
+
+// NewQueue returns a gate for the named controller's workqueue. The engine keeps no
+// reference to it until it is served.
 func NewQueue[K comparable](e *Engine, name string, hooks Hooks[K]) *Queue[K] {
 	q := &Queue[K]{}
 	q.workers.L, q.feeder.L = &e.mu, &e.mu
-	q.init(e, name, hooks, host[K]{idle: q.idle, started: q.started})
-	q.Alias(name)
+	q.idle = func() int { return q.vacant }
+	q.started = q.grant
+	q.init(e, name, hooks, q)
 	return q
 }
 
-// Alias lets the reconciler of the named controller claim the queue's items.
+// Alias lets a reconciler that was wrapped under another name claim the queue's attempts.
 func (q *Queue[K]) Alias(name string) {
 	now := q.e.lock()
 	defer q.e.unlock()
-	if c := q.e.controller(name, now); !slices.Contains(q.aliases, c) {
-		q.aliases, c.queues = append(q.aliases, c), append(c.queues, q)
-	}
-}
-
-// admission returns the admission of a running key, or nil.
-func (q *Queue[K]) admission(key K) *Admission {
-	if n := q.keys[key]; n != nil && n.run != nil {
-		return n.run.a
-	}
-	return nil
+	q.aliases = append(q.aliases, q.e.controller(name, now).name)
 }
 
 // Engine returns the engine that the queue belongs to.
 func (q *Queue[K]) Engine() *Engine { return q.e }
 
-func (q *Queue[K]) idle() int { return q.vacant }
+// enlist makes the engine keep the queue, which has a worker.
+func (q *Queue[K]) enlist(now time.Time) {
+	if q.stage < retired {
+		q.attach(now)
+		q.ctl.gates[q] = struct{}{}
+		for _, name := range q.aliases {
+			q.e.controller(name, now).aliased[q] = struct{}{}
+		}
+	}
+	q.deserted = false
+}
 
-func (q *Queue[K]) started(n *entry[K]) {
+func (q *Queue[K]) grant(n *entry[K]) {
 	q.vacant--
 	q.running++
 	q.granted = append(q.granted, n)
 	q.workers.Signal()
 }
 
-// Demand blocks until another key is wanted. While any key waits, all are, so
-// that order and urgency are decided in one place.
-func (q *Queue[K]) Demand() {
+// Demand blocks until another key is wanted, and reports whether one is. While any key
+// waits or the cap is reached, all are, so that order and urgency are decided in one place.
+func (q *Queue[K]) Demand() bool {
 	q.e.mu.Lock()
 	defer q.e.mu.Unlock()
-	for q.vacant == 0 && q.waiting == 0 && !q.closing {
+	for q.vacant == 0 && q.keys.Waiting() == 0 && !q.e.full() && q.stage == serving {
 		q.feeder.Wait()
 	}
+	return q.stage < exhausted
 }
 
-// Offer hands over a key from the workqueue. If it started at once, the
-// workqueue's Done is left to the worker; if not, it is due now.
+// Offer hands over a key from the workqueue. If it started at once, the workqueue's Done is
+// left to the worker; if not, it is due now.
 func (q *Queue[K]) Offer(key K, priority int) (started bool) {
-	urgent := q.isUrgent(key)
+	v := q.describe(key, priority)
 	now := q.e.lock()
 	defer q.e.unlock()
-	if q.exhausted {
+	return q.offer(v, now)
+}
+
+func (q *Queue[K]) offer(v arrival[K], now time.Time) (started bool) {
+	if q.stage >= exhausted {
 		return false
 	}
-	n := q.entry(key, now)
-	fresh := n.line == nil && n.run == nil
+	n := q.keys.Get(v.key)
+	fresh := n == nil
 	switch {
-	case n.run != nil:
-		if r := n.run; !r.dirty || priority > r.priority {
-			r.priority = priority
-		}
-		n.run.dirty, n.run.urgent = true, urgent
-		return false
 	case fresh:
-		n.priority, n.since = priority, now
+		n = q.add(v, now)
+	case n.State() == holdqueue.Running:
+		if r := n.Data.run; r.event != nil {
+			v.priority = max(v.priority, r.event.priority)
+		}
+		n.Data.run.event = &event{v.priority, v.tenant, v.urgent}
+		return false
 	default:
-		q.unpark(n)
-		n.priority = max(n.priority, priority)
+		n.Data.priority = max(n.Data.priority, v.priority)
+		q.event(n, v, now)
 	}
-	n.urgent = urgent
-	q.park(n, now)
+	q.enqueue(n, now)
 	q.e.dispatch(now)
-	if n.run != nil {
-		n.run.open = true
+	if n.State() == holdqueue.Running {
+		n.Data.run.borrows = true
 		return true
 	}
-	if home := q.ctl.governor(); fresh && !urgent && home != nil && !home.closed(now) {
-		q.notify(n, home, now)
+	if fresh {
+		q.notifyArrival(n, now)
 	}
+	q.feeder.Signal()
 	return false
 }
 
-// Get blocks until a key may start. After shutdown it returns only the keys
-// that need not wait.
+// Unthrottled reports whether a key that arrived now would start at once.
+func (q *Queue[K]) Unthrottled() bool {
+	q.e.mu.Lock()
+	defer q.e.mu.Unlock()
+	return q.unthrottled()
+}
+
+func (q *Queue[K]) unthrottled() bool {
+	return q.stage == serving && q.keys.Waiting() == 0 && !q.ctl.gone && q.ctl.unthrottled()
+}
+
+// Take is Offer for a key that a worker has taken from the workqueue. If mine is true, that
+// worker is to run it. Otherwise it calls Get, after the workqueue's Done if that is due.
+func (q *Queue[K]) Take(key K, priority int) (mine, doneIsDue bool) {
+	v := q.describe(key, priority)
+	now := q.e.lock()
+	defer q.e.unlock()
+	q.enlist(now)
+	if !q.unthrottled() || q.keys.Get(key) != nil {
+		return false, !q.offer(v, now)
+	}
+	n := q.add(v, now)
+	n.Data.run = &run{Attempt: v.attempt(context.Background()), borrows: true}
+	n.Data.run.begin(now, q.ctl)
+	q.keys.Start(n)
+	q.running++
+	if q.e.full() {
+		q.feeder.Signal()
+	}
+	return true, false
+}
+
+// Get blocks until a key may start. After shutdown it returns only the keys that need not wait.
 func (q *Queue[K]) Get() (key K, priority int, ok bool) {
 	now := q.e.lock()
+	q.enlist(now)
 	q.vacant++
 	q.feeder.Signal()
-	if q.waiting > 0 {
+	if q.keys.Waiting() > 0 {
+		q.makeReady()
 		q.e.dispatch(now)
 		q.e.unlock()
 		q.e.mu.Lock()
 	}
 	defer q.e.unlock()
-	for len(q.granted) == 0 && !q.exhausted {
+	for len(q.granted) == 0 && q.stage < exhausted {
 		q.workers.Wait()
 	}
 	if len(q.granted) == 0 {
 		q.vacant--
 		if q.running == 0 { // or else the worker that is will come back for the rest
-			q.retire(q.e.now())
+			q.retire(time.Now())
 		}
 		return key, 0, false
 	}
 	n := q.granted[0]
 	q.granted = slices.Delete(q.granted, 0, 1)
-	return n.key, n.priority, true
+	return n.Key, n.Data.priority, true
 }
 
-// Report takes the result of a running key. final says that the caller will not
-// retry whatever happens. It returns whether the gate will bring the key back.
-func (q *Queue[K]) Report(key K, err error, final bool) bool {
-	sig := q.e.Classify(err)
+// runOf returns the run of a key, or nil if it is not running.
+func (q *Queue[K]) runOf(key K) *run {
+	if n := q.keys.Get(key); n != nil {
+		return n.Data.run
+	}
+	return nil
+}
+
+// Context returns a context that makes guards count for the attempt of a running key.
+func (q *Queue[K]) Context(ctx context.Context, key K) context.Context {
+	q.e.mu.Lock()
+	defer q.e.mu.Unlock()
+	if r := q.runOf(key); r != nil {
+		r.linked = ctx
+		return &link{Context: ctx, attempt: &r.Attempt}
+	}
+	return ctx
+}
+
+// Report takes the result of a running key. It returns whether the gate will bring the key
+// back, and the caller has nothing to log.
+func (q *Queue[K]) Report(key K, err error) (handled bool) {
+	res := result{Signal: q.e.Classify(err), failed: err != nil}
 	now := q.e.lock()
 	defer q.e.unlock()
-	n := q.keys[key]
-	if n == nil || n.run == nil {
+	r := q.runOf(key)
+	if r == nil {
 		return false
 	}
-	r := n.run
-	if r.a.judged && (r.retry || !sig.Throttled && !r.a.held) {
-		return r.retry && (err == nil || sig.Throttled && !sig.Mixed)
+	defer q.e.dispatch(now)
+	return r.conclude(now, res).handled
+}
+
+// conclude reports a result. A key that is to be brought back stays so.
+func (r *run) conclude(now time.Time, res result) verdict {
+	v := r.report(now, res)
+	if v.wait != nil || !r.verdict.retry {
+		retry := r.verdict.retry || v.retry
+		r.verdict = v
+		r.verdict.retry = retry
 	}
-	r.retry = r.a.judge(now, sig) && !final && (err == nil || sig.Throttled && !sig.Mixed)
-	r.final = final
-	q.e.dispatch(now)
-	return r.retry
+	return v
 }
 
 // Absorb reports whether the gate has the retry of a running key in hand, so that
@@ -162,120 +255,71 @@ func (q *Queue[K]) Report(key K, err error, final bool) bool {
 func (q *Queue[K]) Absorb(key K, priority *int) bool {
 	q.e.mu.Lock()
 	defer q.e.mu.Unlock()
-	n := q.keys[key]
-	if n == nil || n.run == nil || !n.run.retry {
+	n := q.keys.Get(key)
+	if n == nil || n.Data.run == nil || !n.Data.run.verdict.retry {
 		return false
 	}
 	if priority != nil {
-		n.priority = *priority
+		n.Data.priority = *priority
 	}
 	return true
 }
 
-// Done ends a running key. It reports whether the workqueue's Done is due, and
-// whether the key was left with no result.
-func (q *Queue[K]) Done(key K) (open, unreported bool) {
+// Done ends a running key. It reports whether the workqueue's Done is due, and whether the
+// key was left with no result.
+func (q *Queue[K]) Done(key K) (doneIsDue, unreported bool) {
 	now := q.e.lock()
 	defer q.e.unlock()
-	n := q.keys[key]
-	if n == nil || n.run == nil {
+	n := q.keys.Get(key)
+	if n == nil || n.Data.run == nil {
 		return false, false
 	}
-	r, a := n.run, n.run.a
-	n.run = nil
+	r := n.Data.run
+	unreported = r.phase == running && !r.claimed
+	if r.phase == running { // guards may have stopped it, though nobody said how it ended
+		r.verdict = fate(r.refusals, result{})
+	}
+	n.Data.run = nil
 	q.running--
-	q.release(a, now)
-	if a.held && !r.final {
-		q.carry(n, a, now)
-	} else {
-		*n = entry[K]{key: key, priority: n.priority, since: now, due: now, past: a.past}
-	}
-	if r.dirty {
-		if n.urgent = r.urgent; !r.retry || r.priority > n.priority {
-			n.priority = r.priority
-		}
-	}
-	switch {
-	case q.dropped:
-		q.forget(n)
-		q.unalias()
-	case r.retry || r.dirty:
-		q.park(n, now)
-		q.feeder.Signal()
-	case !a.held || r.final:
-		q.forget(n)
-	}
-	q.e.dispatch(now)
-	if q.closing {
+	q.finish(n, &r.Attempt, now)
+	q.requeue(n, r, now)
+	if q.stage > serving {
 		q.workers.Broadcast()
 	}
-	return r.open, !a.judged && !a.claimed
+	q.e.dispatch(now)
+	return r.borrows, unreported
+}
+
+// requeue makes a key that has run wait again, if it has to run again.
+func (q *Queue[K]) requeue(n *entry[K], r *run, now time.Time) {
+	if q.stage == retired || !r.verdict.retry && r.event == nil {
+		q.remove(n)
+		if q.stage == retired && q.running == 0 {
+			q.detach(now)
+		}
+		return
+	}
+	var v arrival[K]
+	if ev := r.event; ev != nil {
+		v = arrival[K]{key: n.Key, id: r.key, priority: ev.priority, tenant: ev.tenant, urgent: ev.urgent}
+	}
+	if r.verdict.retry {
+		q.hold(n, *r.verdict.wait, now)
+		if r.event != nil {
+			n.Data.priority = max(n.Data.priority, v.priority)
+			q.event(n, v, now)
+		}
+	} else {
+		q.remove(n)
+		n = q.add(v, now)
+	}
+	q.enqueue(n, now)
+	q.feeder.Signal()
 }
 
 // Waiting returns the number of keys that wait in the gate.
 func (q *Queue[K]) Waiting() int {
 	q.e.mu.Lock()
 	defer q.e.mu.Unlock()
-	return q.waiting
-}
-
-// Close begins the shutdown. With drain set, a following Drain waits; a later
-// Close without it ends that wait.
-func (q *Queue[K]) Close(drain bool) {
-	q.e.mu.Lock()
-	defer q.e.mu.Unlock()
-	q.closing, q.drain = true, drain
-	q.feeder.Signal()
-	q.workers.Broadcast()
-}
-
-// Exhaust says that the workqueue has shut down and is empty. With drop set, the
-// keys that wait in the gate are dropped too.
-func (q *Queue[K]) Exhaust(drop bool) {
-	now := q.e.lock()
-	defer q.e.unlock()
-	q.closing, q.exhausted = true, true
-	if drop {
-		q.retire(now)
-	}
-	q.e.dispatch(now)
-	q.feeder.Signal()
-	q.workers.Broadcast()
-}
-
-// Drain waits until no key is running.
-func (q *Queue[K]) Drain() {
-	q.e.mu.Lock()
-	defer q.e.mu.Unlock()
-	for q.drain && q.running > 0 {
-		q.workers.Wait()
-	}
-}
-
-// retire drops the waiting keys of a queue that has shut down, and lets the
-// engine forget it.
-func (q *Queue[K]) retire(now time.Time) {
-	q.dropped = true
-	for _, n := range q.keys {
-		if n.line != nil {
-			q.unpark(n)
-		}
-		if n.run == nil {
-			delete(q.keys, n.key)
-		}
-	}
-	q.settle()
-	q.unlist()
-	q.e.dispatch(now)
-	q.unalias()
-}
-
-// unalias waits for the last item, which its reconciler may have yet to claim.
-func (q *Queue[K]) unalias() {
-	if q.running > 0 {
-		return
-	}
-	for _, c := range q.aliases {
-		c.queues = slices.DeleteFunc(c.queues, func(g contender) bool { return g == q })
-	}
+	return q.keys.Waiting()
 }

@@ -4,6 +4,9 @@ import (
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/circuit"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
 // Settings are the validated options, with defaults filled in. They are never
@@ -53,4 +56,28 @@ func (s *Settings) For(controller string) ControllerSettings {
 		return c
 	}
 	return s.Controller
+}
+
+// upstream returns the settings of the named upstream.
+func (s *Settings) upstream(name string) upstream.Config {
+	ceiling, b := s.Upstreams[names.Host(name)], s.Breaker
+	return upstream.Config{
+		QPS:              ceiling.QPS,
+		Burst:            ceiling.Burst,
+		BreakerDisabled:  s.BreakerDisabled,
+		Threshold:        b.Threshold,
+		Limits:           circuit.Limits{MinCooldown: b.MinCooldown, MaxCooldown: b.MaxCooldown, MaxRetryAfter: b.MaxRetryAfter},
+		AdaptiveDisabled: s.AdaptiveDisabled,
+		MinQPS:           s.AdaptiveMinQPS,
+	}
+}
+
+// names reports whether the settings name an upstream, with a ceiling or as a controller's own.
+func (s *Settings) names(upstream string) bool {
+	for _, c := range s.Controllers {
+		if names.Upstream(c.Upstream) == upstream {
+			return true
+		}
+	}
+	return s.Upstreams[names.Host(upstream)].QPS > 0 || s.Controller.Upstream == upstream
 }

@@ -2,29 +2,28 @@ package engine
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/holdqueue"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/metrics"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
-// State is an upstream's condition, as users see it.
-type State string
-
-// The states. Package throttle documents them.
-const (
-	Healthy State = "healthy"
-	Limited State = "limited"
-	Open    State = "open"
-)
+// maxKeys is the size of the sample of keys that back off alone.
+const maxKeys = 20
 
 // Status is a snapshot of the engine. Package throttle documents the fields.
 type Status struct {
 	Running, MaxConcurrent int
 	Controllers            []ControllerStatus
 	Upstreams              []UpstreamStatus
+	Tenants                []TenantStatus
+	Keys                   []KeyStatus
 }
 
 // ControllerStatus is a snapshot of one controller.
@@ -36,166 +35,186 @@ type ControllerStatus struct {
 	Reason           string
 	Upstream         string
 	Until            time.Time
+	RunningSince     time.Time
 }
 
 // UpstreamStatus is a snapshot of one upstream.
 type UpstreamStatus struct {
-	Name            string
-	State           State
-	Since, Until    time.Time
-	QPS             float64
-	Waiting         int
-	Refusals, Trips uint64
+	upstream.Status
+	Name    string
+	Since   time.Time
+	Waiting int
 }
 
-// survey collects what the gates of one controller say of their keys.
+// TenantStatus is a snapshot of a tenant that is held alone.
+type TenantStatus struct {
+	upstream.Hold
+	Name, Upstream string
+	Waiting        int
+}
+
+// KeyStatus is a snapshot of a key that backs off alone.
+type KeyStatus struct {
+	upstream.Hold
+	Controller, Key, Upstream string
+
+	since moment
+	print func() string // is the user's code, so it runs without the lock
+}
+
+// survey collects what the gates say of their keys.
 type survey struct {
-	now time.Time
-	ControllerStatus
-	byUpstream map[*upstream]int
+	now        time.Time
+	controller *ControllerStatus
+	byHost     map[*host]int
+	byTenant   map[tenantOn]int
+	keys       []KeyStatus // those that have waited longest
 }
 
-// survey implements contender.
+type tenantOn struct {
+	host   *host
+	tenant string
+}
+
+// survey implements member.
 func (g *gate[K]) survey(s *survey) {
 	var first *entry[K] // the key that its upstreams will let through first
 	var firstAt time.Time
-	var firstOn *upstream
-	home := g.ctl.governor()
-	homeAt := home.expectAt(s.now)
-	for _, n := range g.keys {
-		if n.line == nil && (n.run != nil || !g.host.sendsAway) {
+	var firstOn *host
+	for n := range g.keys.All() {
+		if n.State() == holdqueue.Running {
 			continue
 		}
-		s.Waiting++
-		s.WaitingSince = sooner(s.WaitingSince, n.since)
-		if n.past.alone() {
-			s.BackingOff++
+		s.controller.Waiting++
+		s.controller.WaitingSince = times.Sooner(s.controller.WaitingSince, g.e.time(n.Data.since))
+		if h, hold := g.alone(n, s.now); h != nil {
+			s.controller.BackingOff++
+			s.sample(KeyStatus{Hold: hold, Controller: g.ctl.name, Upstream: h.name, since: n.Data.since, print: func() string { return fmt.Sprint(n.Key) }})
 		}
-		on, at := home, homeAt
-		if own := latest(n.due, n.on.expectAt(s.now)); n.on != nil && own.After(at) {
-			on, at = n.on, own
-		}
-		if n.urgent {
-			on, at = nil, time.Time{}
-		}
-		s.byUpstream[on]++
+		at, h := g.expect(n, s.now)
+		s.byHost[h]++
+		s.byTenant[tenantOn{h, n.Place().Tenant}]++
 		if first == nil || at.Before(firstAt) {
-			first, firstAt, firstOn = n, at, on
+			first, firstAt, firstOn = n, at, h
 		}
 	}
-	if first == nil {
-		return
+	if first != nil {
+		g.explain(s, first, firstAt, firstOn)
 	}
+}
+
+func (s *survey) sample(k KeyStatus) {
+	i, _ := slices.BinarySearchFunc(s.keys, k, func(a, b KeyStatus) int { return cmp.Compare(a.since, b.since) })
+	if i < maxKeys {
+		s.keys = slices.Insert(s.keys[:min(len(s.keys), maxKeys-1)], i, k)
+	}
+}
+
+// explain says what the gate's next key waits for.
+func (g *gate[K]) explain(s *survey, n *entry[K], at time.Time, h *host) {
 	reason, until := metrics.Workers, s.now
-	if g.e.slots.Full() {
+	if g.e.full() {
 		reason = metrics.Cap
 	}
 	if at := g.e.rate.ReadyAt(s.now); at.After(until) {
 		reason, until = metrics.QPS, at
 	}
-	if at := g.ctl.pause.ReadyAt(g.host.idle()); at.After(until) {
+	if at := g.ctl.pause.ReadyAt(g.idle()); at.After(until) {
 		reason, until = metrics.Pause, at
 	}
-	if firstAt.After(until) && firstOn != nil {
-		reason, until, s.Upstream = metrics.Upstream, firstAt, firstOn.name
-		if first.past.alone() && first.due.Equal(firstAt) {
+	if at.After(until) {
+		reason, until = metrics.Upstream, at
+		if alone, _ := g.alone(n, s.now); alone != nil || h == nil {
 			reason = metrics.Backoff
 		}
+		if h != nil {
+			s.controller.Upstream = h.name
+		}
 	}
-	if s.Reason = string(reason); until.After(s.now) {
-		s.Until = until
+	s.controller.Reason = string(reason)
+	if until.After(s.now) {
+		s.controller.Until = until
 	}
 }
 
 // Status returns a snapshot, sorted by name.
 func (e *Engine) Status() Status {
-	now := e.lock()
-	defer e.unlock()
-	e.expire(now)
-	status := Status{Running: e.slots.Used(), MaxConcurrent: e.slots.Limit}
-	byUpstream := map[*upstream]int{}
-	for _, c := range e.controllers {
-		c.sweep(now)
-		s := survey{now, ControllerStatus{Name: c.name, Running: c.running}, byUpstream}
-		for _, g := range c.gates {
-			g.survey(&s)
-		}
-		status.Controllers = append(status.Controllers, s.ControllerStatus)
-	}
-	for _, u := range e.upstreams {
-		s := u.status(now)
-		s.Waiting = byUpstream[u]
-		status.Upstreams = append(status.Upstreams, s)
+	status := e.snapshot()
+	for i := range status.Keys {
+		k := &status.Keys[i]
+		e.contain(func() { k.Key = names.Clean(k.print()) })
 	}
 	slices.SortFunc(status.Controllers, func(a, b ControllerStatus) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortFunc(status.Upstreams, func(a, b UpstreamStatus) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(status.Tenants, func(a, b TenantStatus) int {
+		return cmp.Or(cmp.Compare(a.Upstream, b.Upstream), cmp.Compare(a.Name, b.Name), b.Until.Compare(a.Until))
+	})
+	status.Tenants = slices.CompactFunc(status.Tenants, func(a, b TenantStatus) bool { return a.Upstream == b.Upstream && a.Name == b.Name })
 	return status
 }
 
-func (u *upstream) status(now time.Time) UpstreamStatus {
-	s := UpstreamStatus{
-		Name: u.name, State: u.state, Since: u.since, QPS: u.qps(now),
-		Waiting: u.waiting, Refusals: u.refusals, Trips: u.trips,
+func (e *Engine) snapshot() Status {
+	now := e.lock()
+	defer e.unlock()
+	status := Status{Running: e.running.count, MaxConcurrent: e.Settings().MaxConcurrent}
+	oldest := map[*controller]time.Time{}
+	for a := e.running.newest; a != nil; a = a.older {
+		oldest[a.ctl] = a.started
 	}
-	if at := u.expectAt(now); at.After(now) {
-		s.Until = at
+	s := survey{now: now, byHost: map[*host]int{}, byTenant: map[tenantOn]int{}}
+	for _, c := range e.controllers {
+		s.controller = &ControllerStatus{Name: c.name, Running: c.running, RunningSince: oldest[c]}
+		for g := range c.gates {
+			g.survey(&s)
+		}
+		status.Controllers = append(status.Controllers, *s.controller)
+	}
+	status.Keys = s.keys
+	for _, h := range e.hosts {
+		u := h.status(now)
+		u.Waiting = s.byHost[h]
+		status.Upstreams = append(status.Upstreams, u)
+		for name, hold := range h.Tenants(now) {
+			status.Tenants = append(status.Tenants, TenantStatus{hold, names.Clean(name), h.name, s.byTenant[tenantOn{h, name}]})
+		}
+	}
+	return status
+}
+
+func (h *host) status(now time.Time) UpstreamStatus {
+	s := UpstreamStatus{Status: h.Status(now), Name: h.name, Since: h.since}
+	if !s.Until.After(now) {
+		s.Until = time.Time{}
 	}
 	return s
-}
-
-// qps returns the lowest of the upstream's rates, or zero if it has none.
-func (u *upstream) qps(now time.Time) float64 {
-	var lowest float64
-	for _, qps := range [...]float64{u.ceiling.QPS(), u.learned.QPS(now), u.share.QPS(now)} {
-		if lowest == 0 || qps > 0 && qps < lowest {
-			lowest = qps
-		}
-	}
-	return lowest
-}
-
-var announcements = map[State]string{
-	Healthy: "Upstream is healthy again",
-	Limited: "Upstream is being paced",
-	Open:    "Upstream is refusing, so its work is on hold",
-}
-
-// announce logs a change of state and tells the user.
-func (e *Engine) announce(s UpstreamStatus) {
-	e.later(func() {
-		fields := []any{"upstream", s.Name, "state", string(s.State)}
-		if s.State == Open {
-			fields = append(fields, "until", s.Until)
-		} else if s.QPS > 0 {
-			fields = append(fields, "qps", rounded(s.QPS))
-		}
-		e.Log.Info(announcements[s.State], fields...)
-		if e.onChange != nil {
-			e.onChange(s)
-		}
-	})
 }
 
 // Sample implements [metrics.Source].
 func (e *Engine) Sample(into *metrics.Sample) {
 	status, now := e.Status(), time.Now()
-	for _, c := range status.Controllers {
-		var oldest time.Duration
-		if c.Waiting > 0 {
-			oldest = now.Sub(c.WaitingSince)
+	age := func(t time.Time) time.Duration {
+		if t.IsZero() {
+			return 0
 		}
-		into.Controller(c.Name, c.Running, c.Waiting, c.BackingOff, oldest)
+		return now.Sub(t)
+	}
+	for _, c := range status.Controllers {
+		into.Controller(c.Name, metrics.Controller{
+			Running: c.Running, Waiting: c.Waiting, BackingOff: c.BackingOff,
+			LongestWait: age(c.WaitingSince), LongestRun: age(c.RunningSince),
+		})
+	}
+	held := map[string]int{}
+	for _, t := range status.Tenants {
+		held[t.Upstream]++
 	}
 	for _, u := range status.Upstreams {
 		// Most hosts never refuse, and need no series.
-		if u.Refusals > 0 || u.State != Healthy || u.QPS > 0 || u.Name == defaults.Upstream {
-			into.Upstream(u.Name, u.State == Open, u.QPS, u.Refusals, u.Trips)
+		if u.Refusals > 0 || u.State != upstream.Healthy || u.QPS > 0 || held[u.Name] > 0 || u.Name == defaults.Upstream {
+			into.Upstream(u.Name, metrics.Host{
+				Open: u.State == upstream.Open, QuotaSpent: u.QuotaSpent, QPS: u.QPS,
+				HeldTenants: held[u.Name], Refusals: u.Refusals, Trips: u.Trips,
+			})
 		}
 	}
-}
-
-// rounded keeps three digits, which is all that a reader of a log wants.
-func rounded(f float64) float64 {
-	f, _ = strconv.ParseFloat(strconv.FormatFloat(f, 'g', 3, 64), 64)
-	return f
 }

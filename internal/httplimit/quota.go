@@ -30,6 +30,9 @@ type Quota struct {
 	// any notation. A Unix time under the drafts' name follows neither, and a bare
 	// window gives no reset at all.
 	Exact bool
+	// Refill is the soonest that one request may be back, if Reset is not exact and the
+	// limit is given. Otherwise it is zero.
+	Refill time.Duration
 }
 
 func (q Quota) spent() bool { return q.Remaining == 0 }
@@ -146,6 +149,9 @@ func (a announcement) quota(h http.Header, now time.Time) (Quota, bool) {
 	if a.reset == "" && q.Limit > 0 {
 		window, _ := parseCount(a.window)
 		q.Reset = time.Duration(window) * time.Second / time.Duration(q.Limit)
+		q.Refill = q.Reset
+	} else if !q.Exact && q.Limit > 0 {
+		q.Refill = q.Reset / time.Duration(q.Limit)
 	}
 	return q, true
 }

@@ -87,6 +87,11 @@ func (m *Metrics) Waited(controller string, why Reason, d time.Duration) {
 	m.waits.WithLabelValues(controller, string(why)).Observe(d.Seconds())
 }
 
+// Forget drops the series of a controller that has stopped.
+func (m *Metrics) Forget(controller string) {
+	m.waits.DeletePartialMatch(prometheus.Labels{"controller": controller})
+}
+
 // Lookups returns the counter of a cache's lookups with one result.
 func (m *Metrics) Lookups(cache, result string) prometheus.Counter {
 	return m.lookups.WithLabelValues(cache, result)

@@ -2,11 +2,14 @@
 package names
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"net/url"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
 )
 
 // MaxLength is the longest name kept whole, in bytes: that of a DNS name and
@@ -31,6 +34,16 @@ func Clean(name string) string {
 	}
 	if safe, _, _ = strings.Cut(safe, "?"); safe != name || len(name) > MaxLength || !utf8.ValidString(name) {
 		return hashed(strings.ToValidUTF8(safe[:min(len(safe), 64)], "_"), name)
+	}
+	return name
+}
+
+// Upstream returns the one name under which an upstream is known, however a caller
+// or an option spelled it. A name with no dot or port is not a host, and keeps its case.
+func Upstream(name string) string {
+	name = cmp.Or(Clean(name), defaults.Upstream)
+	if strings.ContainsAny(name, ".:") {
+		return Host(name)
 	}
 	return name
 }

@@ -60,16 +60,9 @@ func (f *fleet) answers(answer func() error) {
 	f.answer = answer
 }
 
-// refuseOnce has a replica be told to wait a minute.
+// refuseOnce has a replica be told to wait a minute, in a call that is no key's.
 func (f *fleet) refuseOnce(r *replica) {
-	errs := []error{errOneMinute}
-	f.answers(func() (err error) {
-		if len(errs) > 0 {
-			err, errs = errs[0], nil
-		}
-		return err
-	})
-	r.add(1)
+	_ = r.Do(f.Context(), "default", func(context.Context) error { return errOneMinute })
 }
 
 func (f *fleet) store(state string) {
@@ -337,6 +330,8 @@ func TestUnusableStateIsIgnoredWithOneWarning(t *testing.T) {
 		inFleet(t, func(f *fleet) {
 			f.store(state)
 			r := f.start(false)
+			r.add(1)
+			time.Sleep(time.Second)
 			f.refuseOnce(r)
 			time.Sleep(5 * time.Second)
 			f.between("calls", len(r.calls()), 1, 1)
@@ -368,7 +363,7 @@ func TestEachReplicaCarriesOnAloneAndSaysSoOnce(t *testing.T) {
 				f.refuseOnce(r)
 				r.add(3)
 				time.Sleep(30 * time.Minute)
-				f.between("calls", len(r.calls()), 5, 5)
+				f.between("calls", len(r.calls()), 3, 3)
 				f.between("lines about the Lease", r.logged(`"lease"=`), 1, 1)
 				f.between("of the expected kind", r.logged(c.line), 1, 1)
 				f.between("attempts to watch", f.server.Calls("watch"), 2, 2*60)

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/told"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/share"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
 // The stored format. docs/replicas.md describes it.
@@ -46,7 +46,7 @@ type record struct {
 }
 
 // recordOf returns the news as of a time, with only the hold that is left then.
-func recordOf(n engine.News, by string, at time.Time) record {
+func recordOf(n upstream.News, by string, at time.Time) record {
 	hold := max(n.Plan.Start.Sub(at), 0)
 	return record{
 		At: at.UTC(), By: by, Open: n.Open && hold > 0,
@@ -61,11 +61,11 @@ func (r record) within(longest time.Duration) record {
 	return r
 }
 
-func (r record) news(upstream string, now time.Time) engine.News {
+func (r record) news(now time.Time) upstream.News {
 	// Through now, so that the result is on this process's monotonic clock.
 	at := now.Add(min(r.At.Sub(now), 0))
-	plan := told.Plan{QPS: r.QPS, Start: at.Add(seconds(r.Hold)), Climb: seconds(r.Climb)}
-	return engine.News{Upstream: upstream, At: at, Open: r.Open, Plan: plan}
+	plan := share.Plan{QPS: r.QPS, Start: at.Add(seconds(r.Hold)), Climb: seconds(r.Climb)}
+	return upstream.News{At: at, Open: r.Open, Plan: plan}
 }
 
 func (r record) equal(o record) bool {

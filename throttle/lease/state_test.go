@@ -48,8 +48,8 @@ func FuzzDecode(f *testing.F) {
 	f.Add(`{"version":1,"upstreams":{"":{"at":"9999-01-01T00:00:00Z","holdSeconds":1e308,"qps":1e-308}}}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		records, _ := decode(text)
-		for name, r := range records {
-			if n := r.news(name, epoch); n.At.After(epoch) || n.Plan.Start.Before(n.At) || n.Plan.Climb < 0 || n.Plan.QPS < 0 {
+		for _, r := range records {
+			if n := r.news(epoch); n.At.After(epoch) || n.Plan.Start.Before(n.At) || n.Plan.Climb < 0 || n.Plan.QPS < 0 {
 				t.Errorf("%+v gives %+v", r, n)
 			}
 		}

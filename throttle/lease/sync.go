@@ -182,7 +182,7 @@ func (s *Sharer) apply(lease *coordinationv1.Lease, live bool) {
 			r.At = now
 		}
 		if r = r.within(s.engine.Settings().Breaker.MaxRetryAfter); !r.expired(now) {
-			s.engine.Adopt(r.news(name, now))
+			s.engine.Adopt(name, r.news(now))
 		}
 	}
 	s.stored = records
@@ -196,9 +196,9 @@ func (s *Sharer) write(ctx context.Context) error {
 	records := map[string]record{}
 	maps.Copy(records, s.stored)
 	all, fresh := s.engine.News(), false
-	for _, n := range all {
-		if !n.At.Equal(s.published[n.Upstream]) && !recordOf(n, s.id, n.At).expired(now) {
-			records[n.Upstream], fresh = recordOf(n, s.id, now), true
+	for name, n := range all {
+		if !n.At.Equal(s.published[name]) && !recordOf(n, s.id, n.At).expired(now) {
+			records[name], fresh = recordOf(n, s.id, now), true
 		}
 	}
 	if !fresh || s.foreign {
@@ -214,8 +214,8 @@ func (s *Sharer) write(ctx context.Context) error {
 		return err
 	}
 	clear(s.published)
-	for _, n := range all {
-		s.published[n.Upstream] = n.At
+	for name, n := range all {
+		s.published[name] = n.At
 	}
 	delete(s.troubles, cannotWrite)
 	s.apply(written, false)

@@ -1,9 +1,13 @@
-package told
+// Package share paces one replica by a plan that the replicas have agreed on through a
+// Lease. It only keeps accounts, and its zero values hold nothing back.
+package share
 
 import (
 	"math"
 	"math/rand/v2"
 	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
 )
 
 // Plan is a rate that any number of replicas can follow without knowing of each
@@ -20,12 +24,17 @@ const (
 	// margin is how far under its rate a plan starts.
 	margin        = 0.025
 	shortestClimb = 4 * time.Second
-	longestClimb  = 36 // turns
+	longestClimb  = 36 // tokens
 	// outgrown is the number of climbs after which a plan limits nothing.
 	outgrown = 5
 	// shelfLife is how long a plan is kept by a replica with nothing to send.
 	shelfLife = 10 * time.Minute
+	// lull is how long a token has to go unused for the plan to stand still.
+	lull = time.Second
 )
+
+// gap returns the time that some tokens take at a rate.
+func gap(tokens, qps float64) time.Duration { return times.Seconds(tokens / qps) }
 
 // climbs returns how far the plan has got.
 func (p Plan) climbs(t time.Time) float64 {
@@ -36,18 +45,18 @@ func (p Plan) at(t time.Time) float64 {
 	return p.QPS * (1 - margin + margin*(math.Pow(8, p.climbs(t))-1)/7)
 }
 
-// walk follows the plan from a time until it has given the turns or reached the
-// end, and returns where it stopped and the turns given.
-func (p Plan) walk(from, end time.Time, turns float64) (time.Time, float64) {
-	t, given := later(from, p.Start), 0.0
+// walk follows the plan from a time until it has given the tokens or reached the
+// end, and returns where it stopped and the tokens given.
+func (p Plan) walk(from, end time.Time, tokens float64) (time.Time, float64) {
+	t, given := times.Later(from, p.Start), 0.0
 	for t.Before(end) {
 		step := end.Sub(t)
 		if p.climbs(t) < 2*outgrown {
 			step = min(step, p.Climb/16)
 		}
 		qps := p.at(t.Add(step / 2))
-		if given+qps*step.Seconds() >= turns {
-			return t.Add(gap(turns-given, qps)), turns
+		if given+qps*step.Seconds() >= tokens {
+			return t.Add(gap(tokens-given, qps)), tokens
 		}
 		t, given = t.Add(step), given+qps*step.Seconds()
 	}
@@ -67,15 +76,15 @@ type Share struct {
 // Follow starts on a plan that was made after a refusal at the given time. A
 // replica keeps its place in the rotation, or takes a random one, so that
 // replicas do not move in step.
-func (s *Share) Follow(now, refused time.Time, p Plan) {
+func (s *Share) Follow(now, refused time.Time, p Plan, random *rand.Rand) {
 	var owed float64
 	if s.Active(now) {
 		_, owed = s.plan.walk(now, s.next, math.Inf(1))
 	}
 	if owed == 0 {
-		owed = rand.Float64()
+		owed = random.Float64()
 	}
-	p.Climb = min(max(p.Climb, shortestClimb), forever/outgrown)
+	p.Climb = min(max(p.Climb, shortestClimb), times.Forever/outgrown)
 	s.plan, s.refused, s.expires = p, refused, p.Start.Add(max(shelfLife, outgrown*p.Climb))
 	s.advance(now, now, owed)
 }
@@ -96,20 +105,20 @@ func (l Limits) Apply(now time.Time, p Plan) Plan {
 }
 
 // Limit cuts the plan being followed to the limits, and keeps later waits to them.
-func (s *Share) Limit(now time.Time, l Limits) {
+func (s *Share) Limit(now time.Time, l Limits, random *rand.Rand) {
 	tighter := l.MaxWait < s.maxWait
 	s.maxWait = l.MaxWait
 	if p := l.Apply(now, s.plan); s.Active(now) && (tighter || p != s.plan) {
-		s.Follow(now, s.refused, p)
+		s.Follow(now, s.refused, p, random)
 	}
 }
 
-func (s *Share) advance(now, from time.Time, turns float64) {
+func (s *Share) advance(now, from time.Time, tokens float64) {
 	wait := s.maxWait
 	if wait == 0 {
-		wait = forever
+		wait = times.Forever
 	}
-	s.next, _ = s.plan.walk(from, now.Add(wait), turns)
+	s.next, _ = s.plan.walk(from, now.Add(wait), tokens)
 }
 
 // clock returns the time on the plan, which stops in a lull.
@@ -125,11 +134,11 @@ func (s *Share) clock(now time.Time) time.Time {
 // allowed in between, on average, is each replica's share of the limit.
 func (s *Share) Revise(now, start time.Time) Plan {
 	old, now := s.plan, s.clock(now)
-	_, turns := old.walk(old.Start, now, math.Inf(1))
+	_, tokens := old.walk(old.Start, now, math.Inf(1))
 
 	// Replicas bunch up by chance, so a rate that has held for long keeps its weight.
 	weight := 2 * (old.Climb - shortestClimb).Seconds()
-	qps := (turns + weight*old.at(old.Start)) / max(now.Sub(s.refused).Seconds()+weight, catchUp.Seconds())
+	qps := (tokens + weight*old.at(old.Start)) / max(now.Sub(s.refused).Seconds()+weight, times.CatchUp.Seconds())
 	x := old.climbs(now)
 	if x > 1 { // a small bucket overflows while the rate is low, so the average is too
 		qps = math.Pow(qps, 0.7) * math.Pow(old.at(now), 0.3)
@@ -169,12 +178,12 @@ func (s *Share) Take(now time.Time) {
 	}
 	idle := now.Sub(s.clock(now))
 	s.plan.Start, s.refused = s.plan.Start.Add(idle), s.refused.Add(idle)
-	s.advance(now, later(s.next, now.Add(-catchUp)), 1)
+	s.advance(now, times.Later(s.next, now.Add(-times.CatchUp)), 1)
 }
 
 // Refund undoes a Take for a call that was not made.
 func (s *Share) Refund(now time.Time) {
 	if s.Active(now) {
-		s.next = later(s.next.Add(-gap(1, s.QPS(now))), later(s.plan.Start, now))
+		s.next = times.Later(s.next.Add(-gap(1, s.QPS(now))), times.Later(s.plan.Start, now))
 	}
 }
