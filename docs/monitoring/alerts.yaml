@@ -37,7 +37,24 @@ groups:
       severity: warning
     annotations:
       summary: "Some keys of {{ $labels.controller }} are refused while others are served."
-      description: The log names them. Look for a credential or a repository with a quota of its own.
+      description: The status handler lists them. Look for an object or a repository with a limit of its own.
+  - alert: ThrottleTenantsBackingOff
+    expr: max without (instance, pod) (max_over_time(reconcile_throttle_backing_off_tenants[5m])) > 0
+    for: 30m
+    labels:
+      severity: warning
+    annotations:
+      summary: "{{ $labels.upstream }} refuses some tenants while it serves others."
+      description: The status handler names them. Look for a credential with a quota of its own.
+  # Calls that are held for a quota are never refused, so the alerts above miss them.
+  - alert: ThrottleQuotaSpent
+    expr: max without (instance, pod) (reconcile_throttle_quota_spent) == 1
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: "A quota of {{ $labels.upstream }} has been spent for 15 minutes."
+      description: Calls that need it are on hold. The status handler says when it resets.
 
   # In place of the queue's depth and latency.
   - alert: ThrottleKeysWaitingLong
@@ -59,6 +76,14 @@ groups:
     annotations:
       summary: "Over 100 keys of {{ $labels.controller }} are held, and their number is not falling."
       description: Work arrives at least as fast as it may start. The status handler says which limit applies.
+  - alert: ThrottleItemRunningLong
+    expr: max without (instance, pod) (reconcile_throttle_longest_running_seconds) > 30 * 60
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: "An item of {{ $labels.controller }} has run for over 30 minutes."
+      description: It keeps a worker and a slot of the cap. Its client may be sleeping through a Retry-After.
 
   # Stale answers keep reconciles healthy, so no alert on keys shows them.
   - alert: ThrottleCacheServingStale

@@ -74,8 +74,64 @@ tests:
     - exp_labels: {severity: warning, job: fleet, controller: cluster}
       exp_annotations:
         summary: Some keys of cluster are refused while others are served.
-        description: The log names them. Look for a credential or a repository with a quota of its own.
+        description: The status handler lists them. Look for an object or a repository with a limit of its own.
   - {alertname: ThrottleKeysBackingOff, eval_time: 45m, exp_alerts: []}
+
+- name: a tenant that stays held fires once for all replicas, and one that is soon served does not
+  interval: 1m
+  input_series:
+  - series: reconcile_throttle_backing_off_tenants{job="fleet", pod="a", upstream="vault"}
+    values: 1x15 0 1x20 0x10
+  - series: reconcile_throttle_backing_off_tenants{job="fleet", pod="b", upstream="vault"}
+    values: 0x25 2x10 0x10
+  - series: reconcile_throttle_backing_off_tenants{job="fleet", pod="a", upstream="brief"}
+    values: 0x20 1x12 0x12
+  alert_rule_test:
+  - {alertname: ThrottleTenantsBackingOff, eval_time: 29m, exp_alerts: []}
+  - alertname: ThrottleTenantsBackingOff
+    eval_time: 32m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: fleet, upstream: vault}
+      exp_annotations:
+        summary: vault refuses some tenants while it serves others.
+        description: The status handler names them. Look for a credential with a quota of its own.
+  - {alertname: ThrottleTenantsBackingOff, eval_time: 45m, exp_alerts: []}
+
+- name: a quota that stays spent fires, and one that keeps resetting does not
+  interval: 1m
+  input_series:
+  - series: reconcile_throttle_quota_spent{job="fleet", pod="a", upstream="hourly"}
+    values: 1x20 0x5
+  - series: reconcile_throttle_quota_spent{job="fleet", pod="a", upstream="brief"}
+    values: 1x8 0 1x8 0 1x5
+  alert_rule_test:
+  - {alertname: ThrottleQuotaSpent, eval_time: 14m, exp_alerts: []}
+  - alertname: ThrottleQuotaSpent
+    eval_time: 17m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: fleet, upstream: hourly}
+      exp_annotations:
+        summary: A quota of hourly has been spent for 15 minutes.
+        description: Calls that need it are on hold. The status handler says when it resets.
+  - {alertname: ThrottleQuotaSpent, eval_time: 22m, exp_alerts: []}
+
+- name: an item that hangs fires, and slow items that finish do not
+  interval: 1m
+  input_series:
+  - series: reconcile_throttle_longest_running_seconds{job="fleet", pod="a", controller="cluster"}
+    values: 0+60x40 0x5
+  - series: reconcile_throttle_longest_running_seconds{job="fleet", pod="a", controller="scan"}
+    values: 0+60x20 0+60x20 0x4
+  alert_rule_test:
+  - {alertname: ThrottleItemRunningLong, eval_time: 34m, exp_alerts: []}
+  - alertname: ThrottleItemRunningLong
+    eval_time: 38m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: fleet, controller: cluster}
+      exp_annotations:
+        summary: An item of cluster has run for over 30 minutes.
+        description: It keeps a worker and a slot of the cap. Its client may be sleeping through a Retry-After.
+  - {alertname: ThrottleItemRunningLong, eval_time: 42m, exp_alerts: []}
 
 - name: an old key fires, and a long line that moves does not
   interval: 1m
