@@ -22,10 +22,15 @@ func WithUpstream(name func(*http.Request) string) TransportOption {
 // Transport gives each host a breaker and a rate, and treats every request as
 // [throttle.Throttle.Do] treats a call. A nil next means [http.DefaultTransport].
 //
-// It takes 429, 503 with Retry-After and GitHub's 403 for refusals, and follows
-// the RateLimit and X-RateLimit headers to slow down before a quota is gone.
-// Responses are returned as they came. A request that is held back fails with a
-// [*breaker.RefusedError].
+// A refusal is a 429 that the service does not put down to something else, a 403
+// or 503 with Retry-After, a 403 with a spent quota, or a response with an error
+// code for throttling, such as AWS's 400. Transport may read the first 16 KiB of a
+// body to tell, and the caller still gets all of it. While the RateLimit or
+// X-RateLimit headers say that a quota is spent, it holds back the requests that
+// spend that quota. docs/services.md has the details for each service.
+//
+// A request that is held back fails with a [*breaker.RefusedError]. Give each
+// request the reconcile's context, so that only its own key has to run again.
 //
 // Do not put it in a manager's rest.Config: leader election copies that, and a
 // held request can cost the lease.

@@ -34,6 +34,7 @@ func request(url string) *http.Request { return must(http.NewRequest(http.Method
 
 func TestTransportReadsResponses(t *testing.T) {
 	// Virtual time begins at midnight on 1 January 2000, which is 946684800.
+	spentGraphQL := header("X-RateLimit-Resource: graphql", "X-RateLimit-Remaining: 0", "X-RateLimit-Reset: 946685400")
 	for _, c := range []struct {
 		why     string
 		status  int
@@ -41,6 +42,7 @@ func TestTransportReadsResponses(t *testing.T) {
 		body    string
 		refused bool
 		hold    time.Duration
+		narrow  bool // whether the hold is on one resource only
 	}{
 		{why: "a bare 429", status: 429, refused: true},
 		{why: "seconds", status: 429, header: header("Retry-After: 90"), refused: true, hold: 90 * time.Second},
@@ -61,6 +63,13 @@ func TestTransportReadsResponses(t *testing.T) {
 			body: `{"message":"You have exceeded a secondary rate limit. Please wait a few minutes before you try again."}`},
 		{why: "GitHub's ordinary 403", status: 403, body: `{"message":"Resource not accessible by integration"}`,
 			header: header("X-GitHub-Request-Id: A1", "X-RateLimit-Remaining: 4000", "X-RateLimit-Reset: 946685400")},
+		{why: "GraphQL refuses with a 200", status: 200, header: spentGraphQL, refused: true, hold: 10 * time.Minute, narrow: true,
+			body: `{"errors":[{"type":"RATE_LIMITED","message":"API rate limit exceeded"}]}`},
+		{why: "in its other wording too", status: 200, header: spentGraphQL, refused: true, hold: 10 * time.Minute, narrow: true,
+			body: `{"errors":[{"type":"RATE_LIMIT","code":"graphql_rate_limit"}]}`},
+		{why: "its last query is served, whatever the data says", status: 200, header: spentGraphQL, hold: 10 * time.Minute,
+			body: `{"data":{"type":"RATE_LIMITED"}}`},
+		{why: "no other 200 has its body read", status: 200, body: `{"errors":[{"type":"RATE_LIMITED"}]}`},
 		{why: "an eviction that a budget blocks", status: 429, header: header("Audit-Id: 1", "Retry-After: 10"),
 			body: `{"kind":"Status","message":"Cannot evict pod as it would violate the pod's disruption budget.","reason":"TooManyRequests","code":429}`},
 		{why: "an API server under load", status: 429, header: header("Audit-Id: 1", "Retry-After: 4"), refused: true, hold: 4 * time.Second,
@@ -88,7 +97,7 @@ func TestTransportReadsResponses(t *testing.T) {
 				} else if !c.refused {
 					equal(t, "hold", u.Until, time.Time{})
 				}
-				equal(t, "open", u.State == throttle.Open, c.refused && c.hold > 0)
+				equal(t, "open", u.State == throttle.Open, c.refused && c.hold > 0 && !c.narrow)
 			})
 		})
 	}

@@ -34,7 +34,12 @@ func gitHub(used string, left int, reset time.Duration) func() model {
 				quotas[name] = fullWindow(hourly, time.Hour)
 			}
 			quota := quotas[name]
+			// An unchanged answer is free, but is refused like any other once the quota is spent.
+			unchanged := r.Header.Get("If-None-Match") != ""
 			allowed := quota.take()
+			if allowed && unchanged {
+				quota.left++
+			}
 			set(w, "X-RateLimit-Limit", quota.limit)
 			set(w, "X-RateLimit-Remaining", quota.left)
 			set(w, "X-RateLimit-Reset", quota.end.Unix())
@@ -47,6 +52,9 @@ func gitHub(used string, left int, reset time.Duration) func() model {
 			case resource == "core" && r.Method == http.MethodPost && !creations.take():
 				answer(w, http.StatusForbidden, jsonType,
 					`{"message":"You have exceeded a secondary rate limit.","documentation_url":"https://docs.test/#about-secondary-rate-limits"}`)
+			case unchanged:
+				w.WriteHeader(http.StatusNotModified)
+				return false
 			default:
 				return serveOr429(w, true, "")
 			}
@@ -94,6 +102,26 @@ func goGitHub(transport http.RoundTripper) call {
 	}
 }
 
+// pollGitHub asks whether a repository has changed, with a client that remembers no quota.
+func pollGitHub(transport http.RoundTripper) call {
+	return func(ctx context.Context, k key) error {
+		req := must(http.NewRequestWithContext(ctx, http.MethodGet, "https://github.test/repos/"+k.String(), nil))
+		req.Header.Set("Authorization", "Bearer "+tokenPrefix+k.Namespace)
+		if kind(k) == "cached" {
+			req.Header.Set("If-None-Match", `"v1"`)
+		}
+		resp, err := transport.RoundTrip(req)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = resp.Body.Close() }()
+		if resp.StatusCode == http.StatusNotModified {
+			return nil
+		}
+		return github.CheckResponse(resp)
+	}
+}
+
 func queryGraphQL(ctx context.Context, c *github.Client) error {
 	var reply struct{ Errors []struct{ Message string } }
 	req := must(c.NewRequest(ctx, http.MethodPost, "graphql", map[string]string{"query": "{viewer{login}}"}))
@@ -118,6 +146,9 @@ var gitHubScenarios = []scenario{
 	{name: "github-secondary", service: gitHub("", 0, 0), client: goGitHub, keys: keys("a", "fork", 200), within: 4 * time.Minute, asked: time.Minute},
 	{name: "github-resources", service: gitHub("a/graphql", 1, 40*time.Minute), client: goGitHub,
 		untimed: keys("a", "query", 5), keys: keys("a", "repo", 20), within: time.Second},
+	{name: "github-conditional", service: gitHub("a/core", 3, 10*time.Minute), client: pollGitHub, keys: keys("a", "cached", 200), within: 4 * time.Second},
+	{name: "github-conditional-spent", service: gitHub("a/core", 20, 10*time.Minute), client: pollGitHub,
+		keys: slices.Concat(keys("a", "repo", 50), keys("a", "cached", 100)), within: 11 * time.Minute},
 	oneSpentCredential,
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"golang.org/x/time/rate"
 )
 
 const (
@@ -48,16 +49,51 @@ func registry(admit func(http.ResponseWriter, *http.Request) bool) model {
 // dockerHub counts the GETs of manifests. A HEAD is free and still shows the
 // quota, and a blob is free and shows none. Pulls come back one by one.
 func dockerHub(left int) func() model {
-	const limit, windowSeconds = 100, 21600
+	return dockerHubAccounts(100, func(string) (string, int) { return "", left })
+}
+
+// dockerHubAccounts is dockerHub with a limit for each account. accountOf gives the account
+// of a namespace, and the pulls that it starts with.
+func dockerHubAccounts(limit int, accountOf func(namespace string) (account string, left int)) func() model {
+	const windowSeconds = 21600
 	return func() model {
-		pulls := bucket(float64(limit)/windowSeconds, limit, left)
-		return registry(func(w http.ResponseWriter, r *http.Request) bool {
+		accounts := map[string]*rate.Limiter{}
+		return withTokens(registry(func(w http.ResponseWriter, r *http.Request) bool {
+			account, left := accountOf(strings.Split(r.URL.Path, "/")[2])
+			if accounts[account] == nil {
+				accounts[account] = bucket(float64(limit)/windowSeconds, limit, left)
+			}
+			pulls := accounts[account]
 			allowed := r.Method == http.MethodHead || pulls.Allow()
 			set(w, "RateLimit-Limit", fmt.Sprintf("%d;w=%d", limit, windowSeconds))
 			set(w, "RateLimit-Remaining", fmt.Sprintf("%d;w=%d", int(pulls.Tokens()), windowSeconds))
 			return allowed
-		})
+		}))
 	}
+}
+
+// withTokens answers a ping with a challenge, so that a client fetches a token first.
+func withTokens(next model) model {
+	return func(w http.ResponseWriter, r *http.Request) bool {
+		switch r.URL.Path {
+		case "/v2/":
+			set(w, "WWW-Authenticate", `Bearer realm="https://auth.registry.test/token",service="registry.test"`)
+			answer(w, http.StatusUnauthorized, jsonType, "{}")
+		case "/token":
+			answer(w, http.StatusOK, jsonType, `{"token":"dummy"}`)
+		default:
+			return next(w, r)
+		}
+		return false
+	}
+}
+
+// ownAccounts gives each namespace an account, which is empty if its name says so.
+func ownAccounts(namespace string) (account string, left int) {
+	if strings.HasPrefix(namespace, "spent") {
+		return namespace, 0
+	}
+	return namespace, 100
 }
 
 func image(k key) name.Reference {
@@ -79,6 +115,18 @@ func pullConfig(transport http.RoundTripper) call {
 	}
 }
 
+// pullPlatform reads two manifests, as for an image with an index of platforms.
+func pullPlatform(transport http.RoundTripper) call {
+	return func(ctx context.Context, k key) error {
+		puller := must(remote.NewPuller(remoteOptions(ctx, transport)...))
+		_, err := puller.Get(ctx, image(k))
+		if err == nil {
+			_, err = puller.Get(ctx, image(k).Context().Digest(digest(manifest)))
+		}
+		return err
+	}
+}
+
 func resolveTag(transport http.RoundTripper) call {
 	return func(ctx context.Context, k key) error {
 		_, err := remote.Head(image(k), remoteOptions(ctx, transport)...)
@@ -89,6 +137,12 @@ func resolveTag(transport http.RoundTripper) call {
 var registryScenarios = []scenario{
 	{name: "dockerhub-empty", service: dockerHub(0), client: pullConfig, keys: keys("a", "image", 150), within: 12 * time.Hour},
 	{name: "dockerhub-heads", service: dockerHub(10), client: resolveTag, keys: keys("a", "image", 200), within: 10 * time.Second},
+	{name: "dockerhub-heads-empty", service: dockerHub(0), client: resolveTag, keys: keys("a", "image", 200), within: 10 * time.Second},
+	{name: "dockerhub-index", service: dockerHub(10), client: pullPlatform, keys: keys("a", "image", 20), within: 150 * time.Minute},
+	{name: "dockerhub-index-slow", service: dockerHubAccounts(60, ownAccounts), client: pullPlatform, keys: keys("spent", "image", 3), within: 45 * time.Minute},
+	{name: "dockerhub-accounts", service: dockerHubAccounts(100, ownAccounts), client: pullPlatform,
+		untimed: namespaces("spent", 6, "image", 2), keys: namespaces("fresh", 4, "image", 20), within: 10 * time.Second},
+	{name: "dockerhub-no-context", service: dockerHub(10), client: withoutContext(pullPlatform), keys: keys("a", "image", 20), within: 3 * time.Hour},
 }
 
 func TestAClientsRetriesOfOneKeyOpenNoBreaker(t *testing.T) {

@@ -35,6 +35,42 @@ func plainClient(transport http.RoundTripper) call {
 	return func(ctx context.Context, k key) error { return get(ctx, transport, "/v1/"+kind(k)+"/"+k.Name) }
 }
 
+// repeating is plainClient with several calls for each reconcile.
+func repeating(calls int) func(http.RoundTripper) call {
+	return func(transport http.RoundTripper) call {
+		return func(ctx context.Context, k key) (err error) {
+			for i := 0; i < calls && err == nil; i++ {
+				err = plainClient(transport)(ctx, k)
+			}
+			return err
+		}
+	}
+}
+
+// unenforced counts down a fixed window, and serves whatever it says.
+func unenforced(left int, period time.Duration) func() model {
+	return func() model {
+		quota := fullWindow(left, period)
+		return func(w http.ResponseWriter, _ *http.Request) bool {
+			quota.take()
+			set(w, "X-RateLimit-Remaining", quota.left)
+			set(w, "X-RateLimit-Reset", quota.end.Unix())
+			return serveOr429(w, true, "")
+		}
+	}
+}
+
+// overstated announces ten times what it serves in a window.
+func overstated() model {
+	announced, enforced := fullWindow(1000, time.Minute), fullWindow(100, time.Minute)
+	return func(w http.ResponseWriter, _ *http.Request) bool {
+		announced.take()
+		set(w, "X-RateLimit-Remaining", announced.left)
+		set(w, "X-RateLimit-Reset", announced.end.Unix())
+		return serveOr429(w, enforced.take(), `{"title":"Too Many Requests"}`)
+	}
+}
+
 // emptyHetzner gives back one request a second, and its reset is when all are back.
 func emptyHetzner() model {
 	const limit = 3600
@@ -128,6 +164,12 @@ func vaultClient(transport http.RoundTripper) call {
 
 var restScenarios = []scenario{
 	{name: "hetzner-empty", service: emptyHetzner, client: plainClient, keys: keys("a", "servers", 100), within: 115 * time.Second},
+	{name: "hetzner-three-calls", service: emptyHetzner, client: repeating(3), keys: keys("a", "servers", 50), within: 170 * time.Second},
+	{name: "hetzner-no-context", service: emptyHetzner, client: withoutContext(repeating(3)), keys: keys("a", "servers", 50), within: 200 * time.Second},
+	{name: "window-long-work", service: okta, client: repeating(400), keys: keys("a", "users", 2), within: 3 * time.Minute},
+	{name: "window-unenforced", service: unenforced(50, time.Hour), client: plainClient, keys: keys("a", "items", 400), within: 10 * time.Second},
+	{name: "window-always-spent", service: unenforced(0, time.Minute), client: plainClient, keys: keys("a", "items", 400), within: 70 * time.Second, asked: time.Minute},
+	{name: "window-overstated", service: overstated, client: plainClient, keys: keys("a", "items", 300), within: 4 * time.Minute},
 	{name: "datadog", service: datadog, client: plainClient, keys: keys("a", "monitors", 600), within: 65 * time.Second},
 	{name: "datadog-names", service: datadog, client: plainClient, untimed: keys("a", "dashboards", 5), keys: keys("a", "monitors", 20), within: time.Second},
 	{name: "okta", service: okta, client: plainClient, keys: keys("a", "users", 800), within: 140 * time.Second},

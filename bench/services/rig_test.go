@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 )
@@ -64,6 +65,8 @@ type scenario struct {
 	// conditions makes the reconciler keep errors to itself, as Crossplane's does.
 	conditions bool
 	options    []wrappers.TransportOption
+	// seed fixes the library's jitter.
+	seed uint64
 
 	// within is the longest that the keys may take with Transport.
 	within time.Duration
@@ -87,6 +90,22 @@ func keys(namespace, prefix string, n int) []key {
 		all[i].NamespacedName = types.NamespacedName{Namespace: namespace, Name: fmt.Sprint(prefix, "-", i)}
 	}
 	return all
+}
+
+// namespaces returns n keys in each of several namespaces, one namespace after another.
+func namespaces(namespace string, count int, prefix string, n int) (all []key) {
+	for i := range count {
+		all = append(all, keys(fmt.Sprint(namespace, i), prefix, n)...)
+	}
+	return all
+}
+
+// withoutContext is a client whose caller does not pass the reconcile's context on.
+func withoutContext(client func(http.RoundTripper) call) func(http.RoundTripper) call {
+	return func(transport http.RoundTripper) call {
+		do := client(transport)
+		return func(_ context.Context, k key) error { return do(context.Background(), k) }
+	}
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)
@@ -126,6 +145,7 @@ func run(s scenario, how setUp) (res result) {
 			r.waiting[k] = true
 		}
 		r.throttle = must(throttle.New(throttle.Options{Logger: logr.Discard(), Registerer: prometheus.NewRegistry()}))
+		engine.Of(r.throttle).Seed(s.seed)
 		lines := &errorCounter{}
 		queue, stop := start(r.controllerOptions(how, logr.New(lines)))
 		for _, k := range s.untimed {

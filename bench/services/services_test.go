@@ -8,12 +8,13 @@ import (
 
 var scenarios = slices.Concat(registryScenarios, gitHubScenarios, awsScenarios, []scenario{azureScenario}, kubernetesScenarios, restScenarios)
 
-// median returns the middle run by time, since neither the library's jitter nor
-// that of the SDKs can be seeded.
+// median returns the middle run by time. Each has its own seed for the library's jitter.
+// That of the SDKs cannot be seeded, nor can the order of workers that wake together.
 func median(s scenario, how setUp) result {
 	const runs = 3
 	results := make([]result, runs)
 	for i := range results {
+		s.seed = uint64(i)
 		results[i] = run(s, how)
 	}
 	slices.SortFunc(results, func(a, b result) int { return cmp.Compare(a.took, b.took) })

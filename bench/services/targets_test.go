@@ -7,6 +7,7 @@ func TestTransportIsOnTimeAndAtMostATenthSlower(t *testing.T) {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
 			with, without := median(s, withTransport), median(s, controllerAlone)
+			t.Logf("%v with Transport, and %v without", with, without)
 			if with.took > s.within {
 				t.Errorf("%v with Transport, want at most %v", with, s.within)
 			}

@@ -79,7 +79,7 @@ func (r *Reply) field(path []string, value string) {
 	switch strings.ToLower(strings.Join(path, " ")) {
 	case "__type": // AWS's JSON protocols
 		r.Codes = append(r.Codes, bareCode(value))
-	case "code", "errorcode", "error", "type", "error code", "error type", "errors code",
+	case "code", "errorcode", "error", "type", "error code", "error type", "errors code", "errors type",
 		"errorresponse error code", "response errors error code", // AWS's query protocol, and EC2's
 		"error status", "error errors reason", "error details reason", // Google
 		"details causes reason": // Kubernetes

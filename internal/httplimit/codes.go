@@ -107,4 +107,5 @@ var codeStems = []string{
 	"throughputexceeded", "bandwidthlimitexceeded", "slowdown", "priorrequestnotcomplete", "transactioninprogress", // AWS
 	"serverbusy", "requestratetoolarge", // Azure
 	"dailylimitexceeded", "ratelimitexceededunreg", // Google
+	"graphqlratelimit", // GitHub
 }

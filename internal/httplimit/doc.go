@@ -16,7 +16,8 @@
 // What quotas does it announce? Those are in the RateLimit headers and their
 // older spellings, on any status. A cached response announces none.
 //
-// The body is read only for a 400, 403, 429 or 503, and only its first 16 KiB.
+// The body is read only for a 400, 403, 429 or 503, or if a quota named graphql is
+// spent, since GitHub then refuses with a 200. Only its first 16 KiB are read.
 // It is decoded as JSON, XML or a Kubernetes protobuf, and only the fields that
 // hold the service's own code and message are looked at. Services repeat their
 // callers' input inside messages, so a message counts only by the fixed words at

@@ -22,14 +22,17 @@ type Reading struct {
 // block until the start of a failure's body has arrived.
 func Read(resp *http.Response, now time.Time) Reading {
 	reply := Reply{Status: resp.StatusCode, Header: resp.Header}
-	if slices.Contains(explainedStatuses, resp.StatusCode) {
+	quotas := readQuotas(resp.Header, now)
+	// GitHub's GraphQL refuses with a 200, which is worth reading once its quota is spent.
+	spentGraphQL := len(quotas) > 0 && quotas[0].spent() && quotas[0].Name == graphQLResource
+	if slices.Contains(explainedStatuses, resp.StatusCode) || spentGraphQL {
 		reply.decode(peek(resp))
 	}
 	// The answer to a HEAD has no body in which Vault could say so.
 	if req := resp.Request; req != nil && req.URL != nil && strings.HasSuffix(req.URL.Path, vaultHealthPath) {
 		reply.standby = reply.standby || req.Method == http.MethodHead
 	}
-	reading := Reading{Refused: reply.Refused(now), Quotas: readQuotas(resp.Header, now)}
+	reading := Reading{Refused: reply.Refused(now), Quotas: quotas}
 	if reading.Refused {
 		reading.RetryAfter = reply.Wait(now)
 	}
@@ -41,7 +44,10 @@ var explainedStatuses = []int{
 	http.StatusBadRequest, http.StatusForbidden, http.StatusTooManyRequests, http.StatusServiceUnavailable,
 }
 
-const vaultHealthPath = "/v1/sys/health"
+const (
+	vaultHealthPath = "/v1/sys/health"
+	graphQLResource = "graphql"
+)
 
 // Reply is a response whose body has been decoded, by [Read] or by the SDK whose
 // error holds these parts. Any of them may be missing.

@@ -29,8 +29,17 @@ type kind struct {
 	cheap    bool
 	segments []string  // of the path; an empty one matches any
 	resource *Resource // nil if the answers announce nothing
-	charged  bool
+	charge   charge
 }
+
+// charge is what is known of whether a kind spends its resource.
+type charge uint8
+
+const (
+	presumed charge = iota // it does, until one is served with nothing left
+	free                   // it does not, until one is refused
+	proven                 // one has been refused with nothing left
+)
 
 // Book is one upstream's resources, and the kinds of request that spend them. The
 // zero value is empty.
@@ -73,29 +82,45 @@ func (b *Book) Resource(r Request) *Resource {
 	if len(b.kinds) == 0 || r.Method == "" {
 		return nil
 	}
-	if k := b.match(r, split(r.Path)); k != nil && k.charged {
+	if k := b.match(r, split(r.Path)); k != nil && k.charge != free {
 		return k.resource
 	}
 	return nil
 }
 
-// Observe records the announcement in an answer, and returns its resource. That is nil
-// if the book is full.
-func (b *Book) Observe(now time.Time, r Request, answer Answer) *Resource {
+// Observation is what followed from an answer.
+type Observation struct {
+	// Resource is the one that the answer named, or nil if the book is full.
+	Resource *Resource
+	// Charged says that the request is of a kind that spends it.
+	Charged bool
+	// Eased says that a wait may have got shorter.
+	Eased bool
+}
+
+// Observe records the announcement in an answer.
+func (b *Book) Observe(now time.Time, r Request, answer Answer) Observation {
 	i := slices.IndexFunc(b.resources, func(r *Resource) bool { return r.name == answer.Resource })
 	if i < 0 {
 		if len(b.resources) == maxResources {
-			return nil
+			return Observation{}
 		}
 		i = len(b.resources)
-		b.resources = append(b.resources, &Resource{name: strings.Clone(answer.Resource), tenants: map[string]*account{}})
+		b.resources = append(b.resources, &Resource{name: strings.Clone(answer.Resource), tenants: map[string]*account{}, cost: 1})
 	}
 	resource := b.resources[i]
 	k := b.learn(r, resource)
-	k.charged = k.charged || answer.Refused && answer.Remaining == 0
-	answer.Spends = k.charged
-	resource.observe(now, answer)
-	return resource
+	charged := k.charge != free
+	switch {
+	case answer.Remaining > 0:
+	case answer.Refused:
+		k.charge = proven
+	case k.charge == presumed && resource.account(answer.Tenant).early(answer):
+		k.charge = free
+	}
+	o := Observation{Resource: resource, Charged: k.charge != free, Eased: resource.Wait(answer.Tenant, false).Tenant.After(now)}
+	resource.observe(now, answer, charged || o.Charged)
+	return o
 }
 
 // Unannounced records that a request which was expected to spend something was served
@@ -131,7 +156,10 @@ func (b *Book) learn(r Request, resource *Resource) *kind {
 	for i := range segments {
 		segments[i] = strings.Clone(segments[i])
 	}
-	k := &kind{method: r.Method, cheap: r.Cheap, segments: segments, resource: resource, charged: !r.Cheap}
+	k := &kind{method: r.Method, cheap: r.Cheap, segments: segments, resource: resource}
+	if r.Cheap {
+		k.charge = free
+	}
 	b.kinds = append(b.kinds, k)
 	return k
 }
@@ -140,8 +168,8 @@ func (b *Book) learn(r Request, resource *Resource) *kind {
 // which a call for such a resource is worth trying.
 func (b *Book) SpentUntil(now time.Time) (until time.Time, spent bool) {
 	for _, r := range b.resources {
-		if !r.split && r.shared.spent(now) && !r.shared.next.Before(until) {
-			until, spent = r.shared.next, true
+		if !r.split && r.belief != doubted && r.shared.spent(now) && !r.shared.start.Before(until) {
+			until, spent = r.shared.start, true
 		}
 	}
 	return until, spent
@@ -153,7 +181,7 @@ func (b *Book) SpentTenants(now time.Time) iter.Seq2[string, time.Time] {
 	return func(yield func(string, time.Time) bool) {
 		for _, r := range b.resources {
 			for tenant, a := range r.tenants {
-				if r.split && a.spent(now) && !yield(tenant, a.next) {
+				if r.split && r.belief != doubted && a.spent(now) && !yield(tenant, a.start) {
 					return
 				}
 			}
@@ -171,7 +199,7 @@ func (b *Book) Limit(latest time.Time) {
 // Forget lifts every hold. Resources that callers still refer to hold nothing either.
 func (b *Book) Forget() {
 	for _, r := range b.resources {
-		*r = Resource{split: true}
+		*r = Resource{split: true, cost: 1}
 	}
 	*b = Book{}
 }

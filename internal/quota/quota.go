@@ -1,13 +1,19 @@
 // Package quota follows the allowances that a service announces in its answers. They
-// are advice: a call is held only while an allowance is spent, and only if it is of a
-// kind that has been seen to spend it. The next answer confirms or refutes that.
+// are advice, which later answers confirm or refute:
+//
+//   - A call is held only while its allowance is spent, and only if it is of a kind that
+//     spends it. A kind that is served with nothing left does not (book.go).
+//   - An allowance is everybody's, until two tenants are told things that cannot both be
+//     true of one. A few witnesses are let through to find that out.
+//   - Until a refusal has borne out that nothing is left, a call tests any long wait. If calls
+//     go on being served, nothing is held until one is refused.
+//   - Where calls come back one at a time, new work waits for as many as it needs.
 //
 // The package reads no clock, and is not safe for concurrent use.
 package quota
 
 import (
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/circuit"
@@ -15,12 +21,17 @@ import (
 )
 
 const (
-	// answerTime is how long calls that have not been answered count against an allowance.
-	answerTime = 30 * time.Second
 	// maxTenants bounds the tenants whose own allowance is kept, for each resource.
 	maxTenants = 4096
 	// witnessDelay lets the keys that a spent allowance holds gather before one is picked.
 	witnessDelay = 20 * time.Millisecond
+	// extraWitnesses go at once where there are no resets to compare, since a refused
+	// witness then does not show whether it has the same allowance.
+	extraWitnesses = 6
+	// sameReset is how far two readings of one reset can be apart.
+	sameReset = 5 * time.Second
+	// longWait is a wait that is worth one refusal to confirm. A window of a minute is not.
+	longWait = 2 * time.Minute
 )
 
 // Announcement is what one answer says of an allowance.
@@ -32,70 +43,80 @@ type Announcement struct {
 	Reset, Soonest time.Duration
 }
 
-// Resource is one allowance that the service names. It is taken to be everybody's,
-// until two tenants are told things that cannot both be true of one allowance.
+// Answer is an announcement, and the call that it came with.
+type Answer struct {
+	Announcement
+	Tenant  string
+	Started time.Time
+	Refused bool
+	// Earlier is the number of calls that the same work has had charged to the resource.
+	Earlier int
+	// Longest bounds any wait that follows from the answer.
+	Longest time.Duration
+}
+
+// Resource is one allowance that the service names.
 type Resource struct {
-	name      string
-	shared    account
-	tenants   map[string]*account // of those that have found it spent
-	split     bool                // whether each tenant has its own
+	name    string
+	shared  account
+	tenants map[string]*account // of those that have found it spent
+	split   bool                // whether each tenant has its own
+	belief  belief
+	cost    int // the calls that one piece of work has been seen to need, while few remained
+
 	witnesses circuit.Witnesses
+	extra     int // witnesses that were not counted there
 }
 
-// account is the latest reading of an allowance.
-type account struct {
-	tenant    string // whose answer it was
-	remaining int
-	asked     time.Time // when the call with that answer started
-	reset     time.Time
-	next      time.Time     // if nothing remains, when one call is worth trying
-	step      time.Duration // how long that was after the call, or zero if it is the reset
+// belief is whether calls are refused once the service says that none is left.
+type belief uint8
 
-	pending int       // calls that have started and not been answered
-	taken   time.Time // when the latest of them did
-}
-
-func (a *account) spent(now time.Time) bool { return a.remaining == 0 && now.Before(a.reset) }
-
-func (a *account) readyAt() time.Time {
-	var at time.Time
-	if a.remaining == 0 {
-		at = a.next
-	}
-	// Only an answer can say whether there is more than the calls under way will use.
-	if a.pending >= max(a.remaining, 1) {
-		at = times.Later(at, a.taken.Add(answerTime))
-	}
-	return at
-}
+const (
+	assumed   belief = iota
+	doubted          // two in a row were served with none left, so nothing is held
+	confirmed        // one was refused
+)
 
 // Wait is when a resource lets a call go. The times may be in the past.
 type Wait struct {
-	// Everybody holds for all tenants, and Tenant for the one that asked.
+	// Everybody holds new work of all tenants, and Tenant that of the one that asked.
 	Everybody, Tenant time.Time
-	// Refilling says that the allowance seems to return a call at a time.
-	Refilling bool
 }
 
-// Wait returns when the tenant may spend the resource. With witness set, a tenant that
-// has not found it spent may be let through to see whether it is spent for all. A nil
-// Resource holds nothing.
+// Wait returns when the tenant may start work that spends the resource. With witness set, it
+// may be let through to test the hold. A nil Resource holds nothing.
 func (r *Resource) Wait(tenant string, witness bool) Wait {
 	a := r.account(tenant)
-	if a == nil {
+	if a == nil || r.belief == doubted {
 		return Wait{}
 	}
-	w := Wait{Everybody: a.readyAt(), Tenant: a.readyAt(), Refilling: a.step > 0}
+	test := times.Later(r.witnesses.ReadyAt(), a.asked.Add(witnessDelay))
+	start := a.start
+	if witness && r.belief == assumed && start.Sub(a.asked) > longWait {
+		start = times.Sooner(start, test)
+	}
+	at := times.Later(start, a.answeredAt(r.cost))
+	w := Wait{Everybody: at, Tenant: at}
 	switch {
 	case r.split:
 		w.Everybody = time.Time{}
-	case a.remaining == 0 && a.pending == 0 && witness:
-		w.Everybody = times.Sooner(w.Everybody, times.Later(r.witnesses.ReadyAt(), a.asked.Add(witnessDelay)))
+	case witness && !start.IsZero() && a.pending == 0:
+		w.Everybody = times.Sooner(at, test)
 		if r.tenants[tenant] == nil {
 			w.Tenant = w.Everybody
 		}
 	}
 	return w
+}
+
+// Continue returns when work that has begun to spend the resource should make its next
+// call. Work that cannot expect one back by the deadline goes at once, and the answer decides.
+func (r *Resource) Continue(tenant string, deadline time.Time) time.Time {
+	a := r.account(tenant)
+	if a == nil || r.belief == doubted || a.next.After(deadline) {
+		return time.Time{}
+	}
+	return times.Later(a.next, a.answeredAt(1))
 }
 
 func (r *Resource) account(tenant string) *account {
@@ -112,19 +133,28 @@ func (r *Resource) account(tenant string) *account {
 type Claim struct {
 	Resource *Resource
 	account  *account
+	witness  bool
 }
 
-// Take counts a call that is about to start.
-func (r *Resource) Take(now time.Time, tenant string) Claim {
-	a := r.account(tenant)
-	if a != nil {
-		if !r.split && a.remaining == 0 && now.Before(a.next) {
-			r.witnesses.Take(now)
-		}
-		a.pending++
-		a.taken = now
+// Take counts a call that is about to start. queued says that [Resource.Wait] was asked
+// whether it could be a witness.
+func (r *Resource) Take(now time.Time, tenant string, queued bool) Claim {
+	c := Claim{Resource: r, account: r.account(tenant)}
+	a := c.account
+	if a == nil {
+		return c
 	}
-	return Claim{r, a}
+	switch {
+	case !queued || !now.Before(a.start):
+	case a.step > 0 && r.extra < extraWitnesses:
+		r.extra++
+	default:
+		r.witnesses.Take(now)
+		c.witness = true
+	}
+	a.pending++
+	a.taken = now
+	return c
 }
 
 // Release ends the claim. It reports whether that may let a waiting call go.
@@ -132,78 +162,80 @@ func (c Claim) Release() bool {
 	if c.account == nil {
 		return false
 	}
+	held := !c.account.answeredAt(c.Resource.cost).IsZero()
 	c.account.pending--
-	return c.account.pending+1 >= c.account.remaining
+	return held
 }
 
-// Answer is an announcement, and the call that it came with.
-type Answer struct {
-	Announcement
-	Tenant  string
-	Started time.Time
-	Refused bool
-	// Spends says that calls of this kind are charged.
-	Spends bool
-}
-
-func (r *Resource) observe(now time.Time, answer Answer) {
-	shared := &r.shared
-	// One allowance does not go from nothing to plenty before its reset.
-	const plenty = 2
-	if shared.remaining == 0 && now.Before(shared.next) && answer.Remaining >= plenty &&
-		answer.Tenant != shared.tenant && answer.Started.After(shared.asked) {
-		r.split = true
+// Cancel is Release for a claim that no call used. If it was a witness's, another may go.
+func (c Claim) Cancel() bool {
+	if c.witness {
+		c.Resource.witnesses.Refund()
 	}
-	shared.observe(now, answer)
-	if shared.remaining >= plenty {
+	return c.Release()
+}
+
+func (r *Resource) observe(now time.Time, answer Answer, charged bool) {
+	r.split = r.split || r.contradicts(now, answer)
+	r.learn(answer, charged)
+	r.shared.observe(now, answer, charged, r.cost)
+	if r.shared.remaining > r.cost {
 		r.witnesses = circuit.Witnesses{}
+		r.extra = 0
 	}
 	own := r.tenants[answer.Tenant]
-	if own == nil && answer.Remaining == 0 && len(r.tenants) < maxTenants {
+	if own == nil && answer.Remaining < r.cost && len(r.tenants) < maxTenants {
 		own = &account{}
 		r.tenants[answer.Tenant] = own
 	}
 	if own != nil {
-		own.observe(now, answer)
+		own.observe(now, answer, charged, r.cost)
 	}
-	if shared.remaining > 0 && !r.split {
+	if r.shared.start.IsZero() && !r.split {
 		delete(r.tenants, answer.Tenant)
 	}
 }
 
-func (a *account) observe(now time.Time, answer Answer) {
-	overtaken := answer.Started.Before(a.asked) || answer.Started.Equal(a.asked) && answer.Remaining > a.remaining
-	if overtaken || !answer.Spends && answer.Remaining == 0 && a.spent(now) {
-		return
+// contradicts reports whether the answer cannot be about the allowance that another tenant
+// has found spent: it has plenty left too soon, or another reset.
+func (r *Resource) contradicts(now time.Time, answer Answer) bool {
+	shared := &r.shared
+	if answer.Tenant == shared.tenant || !now.Before(shared.start) {
+		return false
 	}
-	step := answer.Soonest
-	if answer.Refused && a.spent(now) && answer.Started.After(a.asked) {
-		// The call did not come back as soon as it might have. An early witness shows nothing.
-		step = max(step, a.step)
-		if !answer.Started.Before(a.next) {
-			step = max(step, 2*a.step)
+	plenty := answer.Remaining > r.cost && answer.Started.After(shared.asked)
+	// A reset that is further off than the longest wait was cut short, and cannot be compared.
+	exact := answer.Soonest == 0 && answer.Reset < answer.Longest
+	return plenty || exact && now.Add(answer.Reset).Sub(shared.reset).Abs() > sameReset
+}
+
+// learn updates the belief and the cost, from an answer that no account has taken yet.
+func (r *Resource) learn(answer Answer, charged bool) {
+	a := r.account(answer.Tenant)
+	switch {
+	case answer.Remaining > 2*r.cost:
+		r.cost = 1
+	case answer.Remaining > 0:
+	case answer.Refused:
+		r.belief = confirmed
+		// Work that is refused halfway spends the same calls again when it starts over.
+		if answer.Soonest > 0 && a.early(answer) {
+			r.cost = max(r.cost, answer.Earlier+1)
 		}
-	}
-	a.tenant = answer.Tenant
-	a.remaining = answer.Remaining
-	a.asked = answer.Started
-	a.reset = now.Add(answer.Reset)
-	a.next, a.step = a.reset, 0
-	if answer.Soonest > 0 {
-		a.step = min(step, answer.Reset)
-		a.next = answer.Started.Add(a.step)
+	case r.belief == assumed && a != nil && !a.next.IsZero() && answer.Started.After(a.asked) && charged:
+		r.belief = doubted
 	}
 }
 
 // limit brings every wait forward to the given time, at the latest.
 func (r *Resource) limit(latest time.Time) {
-	for _, a := range slices.AppendSeq([]*account{&r.shared}, maps.Values(r.tenants)) {
-		a.next = times.Sooner(a.next, latest)
-		a.reset = times.Sooner(a.reset, latest)
+	r.shared.limit(latest)
+	for _, a := range r.tenants {
+		a.limit(latest)
 	}
 }
 
-// expire forgets the tenants whose reset has passed.
+// expire forgets the tenants whose wait is over.
 func (r *Resource) expire(now time.Time) {
-	maps.DeleteFunc(r.tenants, func(_ string, a *account) bool { return a.pending == 0 && now.After(a.reset) })
+	maps.DeleteFunc(r.tenants, func(_ string, a *account) bool { return a.expired(now) })
 }

@@ -7,8 +7,9 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/quota"
 )
 
-// longestRefill is the longest that work under way waits for a quota to return a call.
-const longestRefill = 5 * time.Minute
+// Work under way holds a worker while it waits for a quota to return a call. It waits for
+// refillPatience, and for callPatience more for each call that a refusal would waste.
+const refillPatience, callPatience = 3 * time.Second, time.Second
 
 // Permit is the right of one piece of work to call the upstream, and the record of how its
 // calls ended. Get one from [Upstream.Admit] or [Upstream.Join], and close it once.
@@ -21,7 +22,7 @@ type Permit struct {
 	witness bool      // whether that was during a cooldown
 	prepaid *Ticket   // taken at admission, until a call uses it
 	claim   quota.Claim
-	spends  *quota.Resource // the quota that it has been charged to
+	charges map[*quota.Resource]int // its calls that were served, by the quota that they spent
 
 	underWay int    // calls that are not settled
 	calls    int    // that were served
@@ -72,7 +73,7 @@ func (u *Upstream) Admit(now time.Time, c Caller) *Permit {
 	p.start(now, true)
 	t := p.take(now)
 	p.prepaid = &t
-	p.claim = c.Quota.Take(now, c.Tenant)
+	p.claim = c.Quota.Take(now, c.Tenant, !c.Since.IsZero())
 	return p
 }
 
@@ -141,19 +142,17 @@ func (p *Permit) Wait(now time.Time, spends *quota.Resource, paid bool) Wait {
 	return w
 }
 
-// quotaWait never stops work that has begun to spend the quota. Such work waits for a
-// quota that refills, and otherwise lets the upstream's answer decide.
+// quotaWait never stops work that has begun to spend the quota. Such work waits if a call
+// will be back soon, and otherwise lets the upstream's answer decide.
 func (p *Permit) quotaWait(now time.Time, spends *quota.Resource) Wait {
-	q := spends.Wait(p.caller.Tenant, false)
-	switch {
-	case spends == p.claim.Resource:
+	if spends == p.claim.Resource {
 		return Wait{}
-	case spends != p.spends:
-		return Wait{Tenant: q.Tenant, Hold: q.Tenant}
-	case q.Refilling && q.Tenant.Sub(now) <= longestRefill:
-		return Wait{Tenant: q.Tenant}
 	}
-	return Wait{}
+	if calls := p.charges[spends]; calls > 0 {
+		return Wait{Tenant: spends.Continue(p.caller.Tenant, now.Add(refillPatience+time.Duration(calls)*callPatience))}
+	}
+	until := spends.Wait(p.caller.Tenant, false).Tenant
+	return Wait{Tenant: until, Hold: until}
 }
 
 // Send starts a call, once [Permit.Wait] is over. If paid is not nil, the call takes over that
@@ -174,7 +173,7 @@ func (p *Permit) Send(now time.Time, spends *quota.Resource, paid *Ticket) (t Ti
 	if spends != nil && spends == p.claim.Resource {
 		t.claim, p.claim = p.claim, quota.Claim{}
 	} else {
-		t.claim = spends.Take(now, p.caller.Tenant)
+		t.claim = spends.Take(now, p.caller.Tenant, false)
 	}
 	return t
 }
@@ -209,14 +208,7 @@ func (p *Permit) Settle(now time.Time, t Ticket, a Answer) (spent *quota.Resourc
 	u.eased = t.claim.Release() || u.eased
 	switch {
 	case a.Quota != nil && !u.config.AdaptiveDisabled:
-		announced := *a.Quota
-		announced.Reset = min(announced.Reset, u.config.MaxRetryAfter)
-		p.spends = u.quotas.Observe(now, a.Request, quota.Answer{
-			Announcement: announced, Tenant: p.caller.Tenant, Started: t.started, Refused: a.Refused,
-		})
-		if announced.Remaining == 0 {
-			spent = p.spends
-		}
+		spent = p.observe(now, t, a)
 	case a.Reached && !a.Refused:
 		u.quotas.Unannounced(a.Request)
 	}
@@ -232,6 +224,26 @@ func (p *Permit) Settle(now time.Time, t Ticket, a Answer) (spent *quota.Resourc
 		}
 	}
 	return spent
+}
+
+// observe records the quota that an answer announces, and returns it if it is spent.
+func (p *Permit) observe(now time.Time, t Ticket, a Answer) (spent *quota.Resource) {
+	u := p.u
+	o := u.quotas.Observe(now, a.Request, quota.Answer{
+		Announcement: *a.Quota, Tenant: p.caller.Tenant, Started: t.started, Refused: a.Refused,
+		Earlier: p.charges[t.claim.Resource], Longest: u.config.MaxRetryAfter,
+	})
+	u.eased = u.eased || o.Eased
+	if o.Charged && !a.Refused {
+		if p.charges == nil {
+			p.charges = map[*quota.Resource]int{}
+		}
+		p.charges[o.Resource]++
+	}
+	if a.Quota.Remaining > 0 {
+		return nil
+	}
+	return o.Resource
 }
 
 func (p *Permit) prove(now time.Time) {
@@ -304,7 +316,7 @@ func (p *Permit) Close(now time.Time, doubted bool) {
 			}
 		}
 	}
-	u.eased = p.claim.Release() || u.eased
+	u.eased = p.claim.Cancel() || u.eased
 	if p.Prepaid() {
 		u.refund(now, p.caller, *p.prepaid)
 	}
