@@ -141,6 +141,6 @@ func (u *Upstream) Adopt(now time.Time, n News) {
 		u.news = News{}
 	}
 	u.cuts = 0
-	u.adopted = u.state(now) != Healthy
+	u.adopted = u.State(now) != Healthy
 	u.eased = true
 }

@@ -40,10 +40,8 @@ type Status struct {
 }
 
 // State returns the upstream's condition.
-func (u *Upstream) State(now time.Time) State { return u.state(now) }
-
 // Probing is part of being open, or an outage would write two lines for every probe.
-func (u *Upstream) state(now time.Time) State {
+func (u *Upstream) State(now time.Time) State {
 	_, spent := u.quotas.SpentUntil(now)
 	switch {
 	case !u.whole.circuit.Closed():
@@ -56,7 +54,7 @@ func (u *Upstream) state(now time.Time) State {
 
 // Status returns a snapshot.
 func (u *Upstream) Status(now time.Time) Status {
-	s := Status{State: u.state(now), QPS: u.QPS(now), Refusals: u.refusals, Trips: u.trips}
+	s := Status{State: u.State(now), QPS: u.QPS(now), Refusals: u.refusals, Trips: u.trips}
 	s.Until, s.QuotaSpent = u.quotas.SpentUntil(now)
 	s.Until = times.Later(s.Until, times.Later(u.rateWait(now).Until(), u.whole.until()))
 	return s

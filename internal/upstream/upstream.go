@@ -140,10 +140,10 @@ func (u *Upstream) Expire(now time.Time) (more bool) {
 	if len(u.keys) == 0 {
 		u.keys = map[uint64]*key{} // a map keeps the space of what it once held
 	}
-	if u.state(now) == Healthy {
+	if u.State(now) == Healthy {
 		u.adopted = false
 	}
-	return u.quotas.Expire(now) || u.state(now) != Healthy || !u.whole.atRest() || len(u.keys)+len(u.tenants) > 0
+	return u.quotas.Expire(now) || u.State(now) != Healthy || !u.whole.atRest() || len(u.keys)+len(u.tenants) > 0
 }
 
 // Scope is who a wait applies to.

@@ -32,6 +32,9 @@ var (
 	errOneMinute = errors.New("429 Too Many Requests, retry after 60s")
 )
 
+// tenantSize is the number of keys in a tenant. Those that add makes are all in the first.
+const tenantSize = 1_000_000
+
 // fleet is replicas, their API server, and the upstream that they share.
 type fleet struct {
 	*testing.T
@@ -39,13 +42,13 @@ type fleet struct {
 	replicas []*replica
 
 	mu     sync.Mutex
-	answer func() error
+	answer func(key int) error
 }
 
 func inFleet(t *testing.T, test func(*fleet)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		f := &fleet{T: t, server: leasetest.NewServer(10 * time.Millisecond), answer: func() error { return nil }}
+		f := &fleet{T: t, server: leasetest.NewServer(10 * time.Millisecond), answer: func(int) error { return nil }}
 		test(f)
 		for _, r := range f.replicas {
 			r.kill()
@@ -54,7 +57,7 @@ func inFleet(t *testing.T, test func(*fleet)) {
 	})
 }
 
-func (f *fleet) answers(answer func() error) {
+func (f *fleet) answers(answer func(key int) error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.answer = answer
@@ -98,6 +101,7 @@ type replica struct {
 
 	mu    sync.Mutex
 	sent  []time.Duration
+	keys  []int // that those calls were for
 	lines []string
 }
 
@@ -114,7 +118,8 @@ func (f *fleet) start(readOnly bool) *replica {
 	if err != nil {
 		f.Fatal(err)
 	}
-	r.queue = wrappers.Queue(r.Throttle, "c", workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedItemBasedRateLimiter[int]()))
+	r.queue = wrappers.Queue(r.Throttle, "c", workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedItemBasedRateLimiter[int]()),
+		wrappers.WithTenant(func(key int) string { return fmt.Sprint(key / tenantSize) }))
 	var running sync.WaitGroup
 	running.Go(func() {
 		if err := sharer.Start(ctx); err != nil {
@@ -124,7 +129,7 @@ func (f *fleet) start(readOnly bool) *replica {
 	running.Go(func() {
 		for key, shutdown := r.queue.Get(); !shutdown; key, shutdown = r.queue.Get() {
 			if ctx.Err() == nil {
-				r.queue.Report(key, f.call(r))
+				r.queue.Report(key, f.call(r, key))
 			}
 			r.queue.Done(key)
 		}
@@ -134,14 +139,15 @@ func (f *fleet) start(readOnly bool) *replica {
 	return r
 }
 
-func (f *fleet) call(r *replica) error {
+func (f *fleet) call(r *replica, key int) error {
 	r.mu.Lock()
 	r.sent = append(r.sent, time.Since(epoch))
+	r.keys = append(r.keys, key)
 	r.mu.Unlock()
 	time.Sleep(10 * time.Millisecond)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.answer()
+	return f.answer(key)
 }
 
 func (r *replica) add(n int) {
@@ -212,7 +218,7 @@ func TestAFollowerCannotStallTheOthers(t *testing.T) {
 func TestTheRateIsSharedOutAndADeadReplicasShareReturns(t *testing.T) {
 	inFleet(t, func(f *fleet) {
 		limiter, served, refused := rate.NewLimiter(8, 16), 0, 0
-		f.answers(func() error {
+		f.answers(func(int) error {
 			if !limiter.Allow() {
 				refused++
 				return errRefused

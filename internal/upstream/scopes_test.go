@@ -1,0 +1,108 @@
+package upstream_test
+
+import (
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
+)
+
+const longHold = 30 * time.Minute
+
+func TestWhoIsHeld(t *testing.T) {
+	for _, c := range []struct {
+		why     string
+		play    func(r *rig, bad upstream.Caller)
+		open    bool
+		tenants []string // that are held alone
+		alone   bool     // whether the bad key is
+	}{
+		{why: "one key never opens the breaker", alone: true, play: func(r *rig, bad upstream.Caller) {
+			for range 50 {
+				r.run(bad, refused)
+			}
+		}},
+		{why: "nor do its client's retries", alone: true, play: func(r *rig, bad upstream.Caller) {
+			r.run(bad, slices.Repeat([]upstream.Answer{refusedFor(time.Second)}, 20)...)
+		}},
+		{why: "a key that is refused while others are served backs off alone", alone: true, play: func(r *rig, bad upstream.Caller) {
+			for range 10 {
+				r.run(bad, refused)
+				for range 10 {
+					r.run(r.fresh("a"), served)
+				}
+			}
+		}},
+		{why: "a key that is served again is forgiven", play: func(r *rig, bad upstream.Caller) {
+			r.run(bad, refusedFor(longHold))
+			r.run(bad, served)
+		}},
+		{why: "so is a tenant's trouble its own", tenants: []string{"b"}, play: func(r *rig, _ upstream.Caller) {
+			for range 20 {
+				r.run(r.fresh("b"), refused)
+				for range 5 {
+					r.run(r.fresh("c"), served)
+				}
+			}
+		}},
+		{why: "an outage isolates nobody", open: true, play: func(r *rig, bad upstream.Caller) {
+			r.run(bad, refused)
+			for range 10 {
+				for _, tenant := range []string{"a", "b", "c"} {
+					r.run(r.fresh(tenant), refused)
+				}
+			}
+		}},
+	} {
+		t.Run(c.why, func(t *testing.T) {
+			r := newRig(config)
+			bad := r.fresh("a")
+			c.play(r, bad)
+			status := r.Status(r.now)
+			if (status.State == upstream.Open) != c.open || (status.Trips > 0) != c.open {
+				t.Errorf("the upstream is %s after %d trips", status.State, status.Trips)
+			}
+			if held := slices.Sorted(maps.Keys(maps.Collect(r.Tenants(r.now)))); !slices.Equal(held, c.tenants) {
+				t.Errorf("tenants %q are held, want %q", held, c.tenants)
+			}
+			if _, alone := r.Key(r.now, bad); alone != c.alone {
+				t.Errorf("the key backs off alone: %t", alone)
+			}
+		})
+	}
+}
+
+func TestARetryAfterBindsTheKeyThenTheUpstreamUntilAWitnessIsServed(t *testing.T) {
+	r := newRig(config)
+	// These are not queued, so none can be a witness.
+	sibling, stranger := upstream.Caller{Key: 1001, Tenant: "a"}, upstream.Caller{Key: 1002, Tenant: "c"}
+	first := r.fresh("a")
+	expect := func(when string, want ...bool) {
+		t.Helper()
+		var held []bool
+		for _, c := range []upstream.Caller{first, sibling, stranger} {
+			held = append(held, r.wait(c) > longHold/2)
+		}
+		if !slices.Equal(held, want) {
+			t.Errorf("%s, the key, its tenant and the rest are held: %v, want %v", when, held, want)
+		}
+	}
+	r.run(first, refusedFor(longHold))
+	expect("after one key", true, false, false)
+	for range config.Threshold {
+		r.run(r.fresh("a"), refusedFor(longHold))
+	}
+	expect("after several", true, true, true)
+	if !r.News().Open {
+		t.Error("the other replicas are not told of the hold")
+	}
+	r.run(r.fresh("b"), served)
+	expect("after a witness", true, true, false)
+	if hold, _ := r.Tenant("a"); hold.Cause != upstream.RetryAfter || !r.News().Lifts() {
+		t.Errorf("the tenant's hold is %+v, and the news is %+v", hold, r.News())
+	}
+	r.Reset(r.now)
+	expect("after a reset", false, false, false)
+}
