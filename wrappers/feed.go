@@ -12,6 +12,9 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
 )
 
+// settleTime bounds the wait for the callers of a priority queue's Get at shutdown.
+const settleTime = time.Second
+
 // feed moves keys from a workqueue to its gate. It is a goroutine of its own
 // because a worker blocked in the workqueue's Get could not be woken for a key
 // whose wait is over.
@@ -22,17 +25,17 @@ type feed[T comparable] struct {
 
 	starting, stopping sync.Once
 	stopped            atomic.Bool
-	done               chan struct{}
 
-	// A worker may call the workqueue's Get only if that is sure not to block.
+	// A worker calls the workqueue's Get only if there is a key for it. It can still block, since a
+	// priority queue's Len counts a key that is running and was added again.
 	mu      sync.Mutex
 	getters int       // calls of that Get under way
 	workers int       // those of them that workers made
-	quiet   sync.Cond // signalled when one of those returns
+	quiet   sync.Cond // signalled when any of them returns
 }
 
 func newFeed[T comparable](from workqueue.TypedRateLimitingInterface[T], to *engine.Queue[T]) *feed[T] {
-	f := &feed[T]{from: from, to: to, done: make(chan struct{})}
+	f := &feed[T]{from: from, to: to}
 	f.quiet.L = &f.mu
 	f.ordered, _ = from.(priorityqueue.PriorityQueue[T])
 	return f
@@ -41,7 +44,6 @@ func newFeed[T comparable](from workqueue.TypedRateLimitingInterface[T], to *eng
 func (f *feed[T]) start() { f.starting.Do(func() { go f.run() }) }
 
 func (f *feed[T]) run() {
-	defer close(f.done)
 	// A priority queue drops its backlog at shutdown, and a classic one serves it.
 	defer f.to.Exhaust(f.ordered != nil)
 	for f.to.Demand() {
@@ -76,8 +78,9 @@ func (f *feed[T]) takeDirectly() (key T, priority int, ok bool) {
 	f.getters++
 	f.workers++
 	f.mu.Unlock()
+	// Until the gate has the key, the goroutine must not find the workqueue empty and end the queue.
+	defer f.count(-1, -1)
 	key, priority, shutdown := f.next()
-	f.count(-1, -1)
 	if shutdown {
 		return key, 0, false
 	}
@@ -101,10 +104,15 @@ func (f *feed[T]) next() (key T, priority int, shutdown bool) {
 		key, shutdown = f.from.Get()
 		return key, 0, shutdown
 	}
-	if !f.stopped.Load() {
-		key, priority, shutdown = f.ordered.GetWithPriority()
+	if f.stopped.Load() {
+		return key, 0, true
 	}
-	return key, priority, shutdown || f.stopped.Load()
+	key, priority, shutdown = f.ordered.GetWithPriority()
+	if !shutdown && f.stopped.Load() {
+		f.ordered.Done(key) // so that the same key can wake the next caller
+		return key, 0, true
+	}
+	return key, priority, shutdown
 }
 
 // stop shuts the workqueue down, once: a priority queue panics the second time.
@@ -119,24 +127,22 @@ func (f *feed[T]) stop() {
 	})
 }
 
-// settle gets the goroutine out of a priority queue's Get before the shutdown.
+// settle gets every caller out of a priority queue's Get before the shutdown.
 // Up to controller-runtime v0.24, a hand-off that races ShutDown hangs the queue.
 func (f *feed[T]) settle() {
-	f.mu.Lock()
 	f.stopped.Store(true)
-	for f.workers > 0 {
-		f.quiet.Wait()
-	}
-	f.mu.Unlock()
 	f.to.Exhaust(true)
-	f.start()
-	var wake T // never reaches a worker
+
+	// The zero key wakes them, unless a worker is running that very key.
+	var wake T
 	highest := math.MaxInt32
-	f.ordered.AddWithOpts(priorityqueue.AddOpts{Priority: &highest}, wake)
-	timeout := time.NewTimer(time.Second) // in case a worker has that very key
+	deadline := time.Now().Add(settleTime)
+	timeout := time.AfterFunc(settleTime, func() { f.count(0, 0) })
 	defer timeout.Stop()
-	select {
-	case <-f.done:
-	case <-timeout.C:
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for f.getters > 0 && time.Now().Before(deadline) {
+		f.ordered.AddWithOpts(priorityqueue.AddOpts{Priority: &highest}, wake)
+		f.quiet.Wait()
 	}
 }

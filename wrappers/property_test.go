@@ -5,19 +5,25 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 )
 
-// outcomes are what a run can meet. Those from "swallowed" on need a context.
-var outcomes = []string{"ok", "ok", "error", "panic", "refused", "hinted", "mixed", "do", "swallowed", "noted"}
+// outcomes are what a run can meet. After all but "ok", the key is still owed a successful run.
+var outcomes = []string{
+	"ok", "ok", "ok", "error", "panic", "refused", "hinted", "mixed", "noted",
+	"guarded", "swallowed", "swallowed hint", "terminal", "optional", "optional returned",
+}
 
 // ledger knows which keys are owed a successful run.
 type ledger struct {
@@ -27,24 +33,45 @@ type ledger struct {
 	active  map[string]bool
 	twice   bool
 	script  []string
+	// noContext makes the calls of one loop as a client does that takes no context.
+	noContext bool
 }
 
-func (l *ledger) work(r *rig, loop string) work {
-	return func(ctx context.Context, key string) error {
-		id, outcome := loop+key, "ok"
-		l.mu.Lock()
-		seen := l.events[id]
-		l.twice, l.active[id] = l.twice || l.active[id], true
-		if len(l.script) > 0 {
-			outcome, l.script = l.script[0], l.script[1:]
-		}
-		l.mu.Unlock()
-		time.Sleep(30 * time.Millisecond)
-		l.mu.Lock()
-		l.active[id] = false
-		l.mu.Unlock()
+// begin returns the outcome of a run, and the events that it has seen.
+func (l *ledger) begin(id string) (outcome string, seen int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.twice = l.twice || l.active[id]
+	l.active[id] = true
+	outcome = "ok"
+	if len(l.script) > 0 {
+		outcome, l.script = l.script[0], l.script[1:]
+	}
+	return outcome, l.events[id]
+}
 
-		refuse := func(context.Context) error { return errRefused }
+func (l *ledger) locked(f func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	f()
+}
+
+func (l *ledger) work(s *service, loop int) work {
+	return func(ctx context.Context, key string) error {
+		id := fmt.Sprint(loop, key)
+		outcome, seen := l.begin(id)
+		defer l.locked(func() { l.active[id] = false })
+		time.Sleep(30 * time.Millisecond)
+
+		callCtx := ctx
+		if l.noContext && loop == 1 {
+			callCtx = context.Background()
+		}
+		// An error that no guard saw can claim another key's refusal that had no context. That key
+		// is promised one spare run, and not two in a row, so the two are not mixed here.
+		if l.noContext && slices.Contains([]string{"refused", "hinted", "mixed", "noted"}, outcome) {
+			outcome = "guarded"
+		}
 		switch outcome {
 		case "error":
 			return errOrdinary
@@ -56,22 +83,51 @@ func (l *ledger) work(r *rig, loop string) work {
 			return refusedFor(3 * time.Second)
 		case "mixed":
 			return errors.Join(errRefused, errOrdinary)
-		case "do":
-			return r.Do(ctx, "aws", refuse)
-		case "swallowed":
-			_ = r.Do(ctx, "aws", refuse)
-			return nil
 		case "noted":
 			throttle.Note(ctx, errRefused)
 			return nil
+		case "guarded":
+			return s.call(callCtx, "refuse")
+		case "swallowed":
+			return swallowing(s.call)(callCtx, "refuse")
+		case "swallowed hint":
+			return swallowing(s.call)(callCtx, "hint")
+		case "optional returned":
+			return s.callHost(throttle.Optional(callCtx), "refuse", mirrorHost)
+		case "optional":
+			_ = s.callHost(throttle.Optional(callCtx), "refuse", mirrorHost)
 		}
-		return r.Do(ctx, "aws", func(context.Context) error {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			l.settled[id] = seen
-			return nil
-		})
+		err := s.call(callCtx, "serve")
+		if err == nil {
+			l.locked(func() { l.settled[id] = seen })
+		} else if outcome == "terminal" { // over a call that was held back, since none is refused
+			err = reconcile.TerminalError(err)
+		}
+		return err
 	}
+}
+
+// startNested runs a controller with the context of a reconcile that has returned.
+func (r *rig) startNested(name string, w work) {
+	contexts := make(chan context.Context, 1)
+	parent := r.start("parent", 1, func(ctx context.Context, _ string) error {
+		contexts <- ctx
+		return nil
+	})
+	parent.add("parent")
+	ctx, cancel := context.WithCancel(<-contexts)
+	child := &loop{}
+	wait := r.startIn(ctx, name, r.record(name, w), func(q queue) error {
+		child.queue = q
+		return nil
+	})
+	child.stop = sync.OnceFunc(func() {
+		cancel()
+		must(0, wait())
+		parent.stop()
+	})
+	synctest.Wait()
+	r.loops[len(r.loops)-1] = child
 }
 
 func TestNoKeyIsLostAndTheCapHolds(outer *testing.T) {
@@ -87,38 +143,46 @@ func TestNoKeyIsLostAndTheCapHolds(outer *testing.T) {
 			BreakerDisabled:  rapid.IntRange(0, 5).Draw(t, "no breaker") == 5,
 			AdaptiveDisabled: rapid.IntRange(0, 5).Draw(t, "no rate") == 5,
 		}
-		possible := outcomes
-		if k == onQueue || k == onPriorityQueue {
-			possible = outcomes[:len(outcomes)-2]
-		}
+		g := rapid.SampledFrom([]guard{viaDo, viaTransport}).Draw(t, "guard")
+		names := rapid.SampledFrom([][]string{{"a", "b", "c"}, {"a", "a", "a"}}).Draw(t, "names")
+		nested := slices.Contains(controllers, k) && rapid.Bool().Draw(t, "nested")
+		tenants := rapid.IntRange(1, 3).Draw(t, "tenants")
 		book := &ledger{
 			events: map[string]int{}, settled: map[string]int{}, active: map[string]bool{},
-			script: rapid.SliceOfN(rapid.SampledFrom(possible), 0, 30).Draw(t, "outcomes"),
+			script:    rapid.SliceOfN(rapid.SampledFrom(outcomes), 10, 60).Draw(t, "outcomes"),
+			noContext: rapid.Bool().Draw(t, "no context"),
 		}
 		type event struct {
 			Loop, Key, GapMillis int
 		}
 		events := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) event {
 			return event{rapid.IntRange(0, 2).Draw(t, "loop"), rapid.IntRange(0, 7).Draw(t, "key"), rapid.IntRange(0, 300).Draw(t, "gap")}
-		}), 1, 40).Draw(t, "events")
+		}), 10, 40).Draw(t, "events")
 		stopAt := rapid.IntRange(0, 60).Draw(t, "the event at which the first loop shuts down")
 
 		var fault string // rapid cannot be failed from inside the bubble
 		synctest.Test(outer, func(*testing.T) {
 			r := newRig(k, o)
 			defer r.stop()
-			urgent := wrappers.WithUrgent(func(key string) bool { return key == "7" })
-			for i := range 3 {
-				r.start(fmt.Sprint(i), 1+2*i, book.work(r, fmt.Sprint(i)), urgent)
+			s := r.service(g)
+			s.follow(func(c serviceCall) reply {
+				return map[string]reply{"refuse": {refused: true}, "hint": {refused: true, retryAfter: 3 * time.Second}}[c.key]
+			})
+			urgent := wrappers.WithUrgent(func(key string) bool { return strings.HasSuffix(key, "7") })
+			for i, name := range names {
+				if nested && i == 2 {
+					r.startNested(name, book.work(s, i))
+				} else {
+					r.startWithContext(name, 1+2*i, book.work(s, i), urgent)
+				}
 			}
 			for i, e := range events {
 				if i == stopAt {
 					r.loops[0].stop()
 				}
-				book.mu.Lock()
-				book.events[fmt.Sprint(e.Loop)+fmt.Sprint(e.Key)]++
-				book.mu.Unlock()
-				r.loops[e.Loop].Add(fmt.Sprint(e.Key))
+				key := fmt.Sprintf("tenant%d/%d", e.Key%tenants, e.Key)
+				book.locked(func() { book.events[fmt.Sprint(e.Loop, key)]++ })
+				r.loops[e.Loop].Add(key)
 				time.Sleep(time.Duration(e.GapMillis) * time.Millisecond)
 			}
 			owed := func() (ids []string) {
@@ -137,7 +201,8 @@ func TestNoKeyIsLostAndTheCapHolds(outer *testing.T) {
 			if ids := owed(); len(ids) > 0 || r.Status().Running > 0 {
 				fault = fmt.Sprintf("keys %v were lost; status: %+v", ids, r.Status())
 			}
-			if r.stop(); book.twice || r.mostAtOnce() > o.MaxConcurrent {
+			r.stop()
+			if book.twice || r.mostAtOnce() > o.MaxConcurrent {
 				fault = fmt.Sprintf("a key ran twice at once: %t; most at once: %d", book.twice, r.mostAtOnce())
 			}
 		})

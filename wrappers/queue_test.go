@@ -127,3 +127,36 @@ func TestABusyPriorityQueueShutsDownCleanly(t *testing.T) {
 		})
 	}
 }
+
+// A priority queue's Len counts a running key that was added again, though Get will not return it.
+func TestShutDownDoesNotWaitForARunningKeyThatHasAnEvent(t *testing.T) {
+	each(t, []kind{onPriorityQueue}, throttle.Options{}, func(t *testing.T, r *rig) {
+		l := r.start("q", 4, func(_ context.Context, key string) error {
+			time.Sleep(map[byte]time.Duration{'l': time.Hour, 's': time.Second}[key[0]])
+			return nil
+		})
+		l.add("long1", "long2", "short1", "short2")
+		pass(time.Millisecond)
+		l.add("long1", "long2")
+		pass(time.Minute)
+		before := r.now()
+		l.ShutDown()
+		equal(t, "time that ShutDown took", r.now()-before, 0)
+	})
+}
+
+func TestAKeyThatAWorkerIsTakingSurvivesShutDown(t *testing.T) {
+	each(t, []kind{onQueue}, throttle.Options{}, func(t *testing.T, r *rig) {
+		slowHook := wrappers.WithUrgent(func(key string) bool {
+			if key == "second" {
+				time.Sleep(time.Second)
+			}
+			return false
+		})
+		l := r.start("q", 1, takes(time.Second), slowHook)
+		l.add("first", "second")
+		pass(1500 * time.Millisecond)
+		l.stop()
+		equal(t, "done", len(r.done("")), 2)
+	})
+}

@@ -16,18 +16,18 @@ const (
 	// patience is the longest that new work waits in place. Its caller may be holding a
 	// mutex, and is holding a worker.
 	patience = time.Second
-	// maxBorrowers is how many calls with no context may wait at once for each open permit.
+	// maxContextless is how many calls with no context may wait at once for each open permit.
 	// More than that are likely to be somebody else's.
-	maxBorrowers = 16
+	maxContextless = 16
 	// giveWay is how long a call of long work leaves its token for a waiting key to take.
 	giveWay = time.Millisecond
 )
 
 // waitingCalls is the calls that wait in place for one host, in order.
 type waitingCalls struct {
-	list      []*Call
-	borrowers int // those with no context
-	alarm     alarm
+	list        []*Call
+	contextless int // those with no context
+	alarm       alarm
 	// longWent says that the latest token went to long work, so a waiting key is next.
 	longWent bool
 }
@@ -45,10 +45,10 @@ func (e *Engine) Begin(ctx context.Context, name string, r Request) (*Call, erro
 	h.unneeded = false
 	c := &Call{
 		Context: ctx, attempt: s.attempt, outer: s.call, optional: s.optional,
-		host: h, request: r, spends: h.Resource(r.Request), began: now, strays: e.strays.count,
+		host: h, request: r, spends: h.Resource(r.Request), began: now, orphans: e.orphans.count,
 	}
-	if r.Method == "" && c.attempt != nil {
-		c.attempt.unlink(now, r.Identity)
+	if r.function != 0 {
+		c.request.Identity = c.identify(now)
 	}
 	if c.advance(now, len(h.calls.list) > 0).After(now) {
 		if err := c.await(now); err != nil {
@@ -71,11 +71,11 @@ func (c *Call) await(now time.Time) error {
 		calls.list = append(calls.list, c)
 	}
 	// A call with no context of its own ends with the work that it is taken to be part of.
-	lender := context.Background()
-	if p := c.lender(); p != nil {
-		lender = p.attempt.context()
-		calls.borrowers++
-		defer func() { calls.borrowers-- }()
+	work := context.Background()
+	if p := c.sharedPermit(); p != nil {
+		work = p.attempt.context()
+		calls.contextless++
+		defer func() { calls.contextless-- }()
 	}
 	c.host.users++
 	e.setAlarm(&calls.alarm, now)
@@ -84,13 +84,14 @@ func (c *Call) await(now time.Time) error {
 	select {
 	case <-c.decided:
 	case <-c.Done():
-	case <-lender.Done():
+	case <-work.Done():
 	}
+	err := c.Err()
 	now = e.lock()
-	c.host.users--
+	c.host.release()
 	if i := slices.Index(calls.list, c); i >= 0 {
 		calls.list = slices.Delete(calls.list, i, i+1)
-		if err := c.Err(); err != nil {
+		if err != nil {
 			return err
 		}
 		c.holdBack(now, now)
@@ -125,10 +126,10 @@ func (c *Call) advance(now time.Time, behind bool) (again time.Time) {
 	a := c.attempt
 	p := c.openPermit()
 	var w upstream.Wait
-	var payer *Call
+	var holder *Call
 	if p != nil {
-		payer = c.payer(p)
-		w = p.Wait(now, c.spends, payer != nil)
+		holder = c.tokenHolder(p)
+		w = p.Wait(now, c.spends, holder != nil)
 	} else {
 		w = h.Wait(now, c.caller())
 	}
@@ -141,12 +142,13 @@ func (c *Call) advance(now time.Time, behind bool) (again time.Time) {
 			return now.Add(giveWay)
 		}
 		h.calls.longWent = long
-		c.send(now, p, payer)
+		c.send(now, p, holder)
 		return now
 	}
 
 	deadline := c.began.Add(patience)
-	switch underWay := p != nil || a.waited.has(h); {
+	underWay := p != nil || a.waited.has(h)
+	switch {
 	case underWay && !w.Hold.After(now) && !c.abandoned(p):
 		return until // stopping now would waste the calls already made
 	case p != nil:
@@ -188,24 +190,25 @@ func (c *Call) openPermit() *holding {
 	}
 	for outer := c.outer; outer != nil; outer = outer.outer {
 		if outer.host == c.host && outer.permit.attempt.phase != ended {
-			return outer.permit // which that call has borrowed
+			return outer.permit // that call had no context, and shares another attempt's permit
 		}
 	}
-	return c.lender()
+	return c.sharedPermit()
 }
 
-// lender returns an open permit that a call with no context could be part of, or nil.
-func (c *Call) lender() (found *holding) {
+// sharedPermit returns an open permit that a call with no context could be part of, or nil.
+func (c *Call) sharedPermit() (found *holding) {
 	h := c.host
-	if !c.owns || c.decided == nil && h.calls.borrowers >= maxBorrowers*len(h.holdings) {
+	if !c.owns || c.decided == nil && h.calls.contextless >= maxContextless*len(h.holdings) {
 		return nil
 	}
 	for _, p := range h.holdings {
-		// Work that is nobody's can hold a request inside it, but not its own kind.
-		if p.attempt.key == 0 && (c.request.Method == "" || !p.attempt.guardsRequests) || !p.Lendable(len(p.spare)) {
+		// Outside any key's attempt, only an HTTP request within a call of Do shares a permit.
+		related := p.attempt.key != 0 || c.request.isHTTP() && p.attempt.guardsRequests
+		if !related || !p.Lendable(len(p.unspent)) {
 			continue
 		}
-		if p.Prepaid() || c.payer(p) != nil {
+		if p.Prepaid() || c.tokenHolder(p) != nil {
 			return p
 		}
 		found = p
@@ -213,33 +216,33 @@ func (c *Call) lender() (found *holding) {
 	return found
 }
 
-// payer returns a call of Do around this one whose token it can take over, or nil.
-func (c *Call) payer(p *holding) *Call {
-	if c.owns && c.request.Method != "" && len(p.spare) > 0 {
-		return p.spare[0]
+// tokenHolder returns a call of Do around this one whose token it can take over, or nil.
+func (c *Call) tokenHolder(p *holding) *Call {
+	if c.owns && c.request.isHTTP() && len(p.unspent) > 0 {
+		return p.unspent[0]
 	}
 	for outer := c.outer; outer != nil; outer = outer.outer {
-		if slices.Contains(p.spare, outer) {
+		if slices.Contains(p.unspent, outer) {
 			return outer
 		}
 	}
 	return nil
 }
 
-func (c *Call) send(now time.Time, p *holding, payer *Call) {
+func (c *Call) send(now time.Time, p *holding, holder *Call) {
 	if p == nil {
 		p = c.attempt.hold(c.host, c.host.Admit(now, c.caller()))
 	}
 	var paid *upstream.Ticket
-	if payer != nil {
-		paid = &payer.ticket
-		payer.inside = delegated
-		p.spare = slices.DeleteFunc(p.spare, func(d *Call) bool { return d == payer })
+	if holder != nil {
+		paid = &holder.ticket
+		holder.inside = delegated
+		p.unspent = slices.DeleteFunc(p.unspent, func(d *Call) bool { return d == holder })
 	}
 	c.permit = p
 	c.ticket = p.Send(now, c.spends, paid)
-	if c.request.Method == "" {
-		p.spare = append(p.spare, c)
+	if !c.request.isHTTP() {
+		p.unspent = append(p.unspent, c)
 		c.attempt.guardsRequests = true
 	}
 }

@@ -24,13 +24,13 @@ type Attempt struct {
 
 	holdings []*holding
 	refusals []refusal
-	waited   *hostList // where the key has had its turn in earlier attempts
-	strays   uint64    // the number of strays that came before it started
+	waited   *hostList // the upstreams that the key has waited for before earlier attempts
+	orphans  uint64    // the number of orphans that came before it started
 
 	older, newer *Attempt // its neighbours among those that are running
 
 	urgent bool
-	spare  bool // whether it runs only because a stray may have been its key's
+	spare  bool // whether it runs only because an orphan may have been its key's
 	phase  phase
 	// abandoned says that its queue has shut down.
 	abandoned bool
@@ -52,7 +52,7 @@ type holding struct {
 	*upstream.Permit
 	host    *host
 	attempt *Attempt
-	spare   []*Call // the calls of Do that are under way, whose token no request has taken over
+	unspent []*Call // the calls of Do that are under way, whose token no request has taken over
 }
 
 // hostList is a short list that attempts can share.
@@ -101,7 +101,7 @@ func (a *Attempt) begin(now time.Time, c *controller) {
 	a.e = e
 	a.ctl = c
 	a.started = now
-	a.strays = e.strays.count
+	a.orphans = e.orphans.count
 	e.running.add(a)
 	e.rate.Take(now)
 	c.running++
@@ -117,19 +117,17 @@ func (a *Attempt) end(now time.Time) {
 	for _, p := range a.holdings {
 		h := p.host
 		unused := p.Prepaid() && len(a.refusals) == 0 && a.phase == reported
-		p.Close(now, slices.ContainsFunc(a.refusals, func(r refusal) bool { return r.host == h && r.owner == maybeMine }))
-		h.users--
+		doubted := slices.ContainsFunc(a.refusals, func(r refusal) bool { return r.host == h && r.owner == maybeMine })
+		p.Close(now, doubted)
+		h.release()
 		h.holdings = slices.DeleteFunc(h.holdings, func(q *holding) bool { return q == p })
 		if unused {
 			h.Forget(a.key)
 			h.unneeded = true
 		}
 		h.changed(now)
-		if h.calls.borrowers > 0 {
+		if h.calls.contextless > 0 {
 			h.resume(now)
-		}
-		if h.users == 0 {
-			a.e.needSweep()
 		}
 	}
 	a.holdings, a.refusals, a.waited = nil, nil, nil
@@ -186,10 +184,11 @@ func (a *Attempt) report(now time.Time, r result) verdict {
 	if r.Throttled {
 		a.note(now, r.Signal)
 	}
-	a.collectStrays()
+	a.collectOrphans()
 	v := fate(a.refusals, r)
 	// With no guard to count its calls, the attempt is one call to the controller's upstream.
-	if home := a.ctl.governor(); home != nil && v.wait == nil && a.phase == running && !a.urgent {
+	home := a.ctl.boundTo()
+	if home != nil && v.wait == nil && a.phase == running && !a.urgent {
 		if p := a.holding(home); p == nil || p.Prepaid() {
 			p = a.join(now, home)
 			p.Settle(now, p.Late(a.started), upstream.Answer{Reached: true})
@@ -210,7 +209,7 @@ func (a *Attempt) note(now time.Time, sig breaker.Signal) {
 			explained = true
 		}
 	}
-	if explained || a.claimStray(now, sig) {
+	if explained || a.claimOrphan(now, sig) {
 		return
 	}
 	if sig.Local {

@@ -19,13 +19,13 @@ type Call struct {
 	attempt  *Attempt
 	outer    *Call // the guard around this one, if any
 	host     *host
-	request  Request // zero for a call of Do
+	request  Request // with no method for a call of Do
 	spends   *quota.Resource
 	optional bool
 	owns     bool // whether the attempt was made for this call, and ends with it
 
 	began   time.Time     // when it asked to go
-	strays  uint64        // the number of strays that came before that
+	orphans uint64        // the number of orphans that came before that
 	decided chan struct{} // closed when a call that waits may go, or is held back
 	permit  *holding      // nil unless it was let go
 	ticket  upstream.Ticket
@@ -47,11 +47,15 @@ type Request struct {
 	quota.Request
 	// Identity is a number that a retry of the request shares, or zero if there is none.
 	Identity uint64
+
+	function uintptr // the code that a call of Do runs, or zero
 }
+
+func (r Request) isHTTP() bool { return r.Method != "" }
 
 // Do guards a function that calls the named upstream.
 func (e *Engine) Do(ctx context.Context, name string, f func(context.Context) error) error {
-	_, err := e.do(ctx, name, uint64(reflect.ValueOf(f).Pointer()), f)
+	_, err := e.do(ctx, name, reflect.ValueOf(f).Pointer(), f)
 	return err
 }
 
@@ -72,8 +76,8 @@ func (e *Engine) Hold(ctx context.Context, name string) {
 	c.stop(now, refusal{route: route{host: c.host}, kind: secondhand, until: now}, nil)
 }
 
-func (e *Engine) do(ctx context.Context, name string, identity uint64, f func(context.Context) error) (refusedBy string, err error) {
-	c, err := e.Begin(ctx, name, Request{Identity: identity})
+func (e *Engine) do(ctx context.Context, name string, function uintptr, f func(context.Context) error) (refusedBy string, err error) {
+	c, err := e.Begin(ctx, name, Request{function: function})
 	if err != nil {
 		if c != nil && c.stopper != nil {
 			refusedBy = c.stopper.name
@@ -107,13 +111,15 @@ func (c *Call) conclude(now time.Time, returned bool, err error, sig breaker.Sig
 		answer.Reached = c.inside != delegated && (err == nil || !unanswered)
 		return answer
 	}
-	// A guard inside that had no context may have seen the refusal already.
+	// A Transport inside that had no context may have seen the refusal already. What another call
+	// of Do saw is no such thing, and taking it would lose that caller's key.
 	a, e := c.attempt, c.attempt.e
-	if s := e.strays.find(c.strays, sig, func(s *stray) bool { return sig.Local || s.host == c.host }); s != nil {
+	seenInside := func(s *orphan) bool { return sig.Local || s.host == c.host && s.http }
+	if s := e.orphans.find(c.orphans, sig, seenInside); s != nil {
 		c.markStopped(s.host)
 		if a.key != 0 && a.phase != ended {
 			a.adopt(now, s, c.optional)
-			e.strays.remove(s)
+			e.orphans.remove(s)
 		} else if c.optional {
 			s.optional = true
 		}
@@ -137,14 +143,17 @@ func (c *Call) End(answer upstream.Answer) {
 func (c *Call) end(now time.Time, answer upstream.Answer) {
 	a, h, p := c.attempt, c.host, c.permit
 	identity := c.request.Identity
-	p.spare = slices.DeleteFunc(p.spare, func(d *Call) bool { return d == c })
+	p.unspent = slices.DeleteFunc(p.unspent, func(d *Call) bool { return d == c })
 	if c.inside == delegated {
 		c.ticket = p.Late(c.ticket.Started())
 	}
 	spent := p.Settle(now, c.ticket, answer)
 	switch {
 	case answer.Refused:
-		r := refusal{route: route{host: h, quota: spent}, request: identity, retryAfter: answer.RetryAfter, until: now.Add(answer.RetryAfter)}
+		r := refusal{
+			route: route{host: h, quota: spent}, request: identity, function: c.request.function,
+			retryAfter: answer.RetryAfter, until: now.Add(answer.RetryAfter),
+		}
 		c.stop(now, r, &refusedCall{c.ticket, answer, spent})
 	case answer.Reached && identity != 0 && a.settle(h, identity):
 		p.Retried()
@@ -172,8 +181,8 @@ func (c *Call) stop(now time.Time, r refusal, call *refusedCall) {
 	r.optional = c.optional
 	a := c.attempt
 	if a == nil || a.key == 0 || a.phase == ended && call == nil {
-		r.request = 0
-		r.host.e.addStray(now, r, call)
+		r.request, r.function = 0, 0
+		r.host.e.addOrphan(&orphan{refusal: r, at: now, call: call, http: c.request.isHTTP()})
 		return
 	}
 	if call != nil {
@@ -184,6 +193,8 @@ func (c *Call) stop(now time.Time, r refusal, call *refusedCall) {
 	}
 }
 
+// markStopped tells this guard and those around it that h has not served the call. A guard
+// outside an optional call is not told, since its work goes on.
 func (c *Call) markStopped(h *host) {
 	for g := c; g != nil; g = g.outer {
 		g.stopper = h

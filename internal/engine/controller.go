@@ -63,9 +63,10 @@ func (e *Engine) controller(name string, now time.Time) *controller {
 func (c *controller) configure(now time.Time) {
 	s := c.e.Settings().For(c.name)
 	c.pause.Gap = s.Pause
-	if home := c.e.host(s.Upstream, now); home != c.home {
+	home := c.e.host(s.Upstream, now)
+	if home != c.home {
 		if c.home != nil {
-			c.home.users--
+			c.home.release()
 		}
 		home.users++
 		c.home = home
@@ -74,9 +75,9 @@ func (c *controller) configure(now time.Time) {
 	c.e.overrides.note(c)
 }
 
-// governor returns the upstream that every key has to pass, or nil. A controller that was
+// boundTo returns the upstream that every key has to pass, or nil. A controller that was
 // never refused is never held, unless by a ceiling or on another replica's word.
-func (c *controller) governor() *host {
+func (c *controller) boundTo() *host {
 	if !c.boundUntil.IsZero() || c.home.HasCeiling() || c.home.Adopted() {
 		return c.home
 	}
@@ -86,7 +87,7 @@ func (c *controller) governor() *host {
 // unthrottled reports whether a key that arrives now can start at once.
 func (c *controller) unthrottled() bool {
 	e := c.e
-	return c.pause.Gap == 0 && e.rate.QPS() == 0 && c.governor() == nil && !e.full() && e.ready.Len() == 0
+	return c.pause.Gap == 0 && e.rate.QPS() == 0 && c.boundTo() == nil && !e.full() && e.ready.Len() == 0
 }
 
 // expire reports whether the controller will have more to forget.
@@ -104,7 +105,7 @@ func (c *controller) expire(now time.Time, keysToo bool) (more bool) {
 		return more
 	}
 	c.gone = true
-	c.home.users--
+	c.home.release()
 	delete(c.e.controllers, c.name)
 	c.e.logs = append(c.e.logs, func() { c.e.Metrics.Forget(c.name) })
 	return false

@@ -10,6 +10,8 @@
 //   - A [Call] is one guarded call, from Do, Transport or the cache. Guards only add
 //     refusals to the attempt. When the attempt ends, the function fate turns those and
 //     the result into what happens to the key.
+//   - An orphan is a refusal of a call that had no attempt's context. Every attempt that was
+//     running at the time may have made that call.
 //   - A host is an upstream, with whatever waits for it here.
 //
 // The invariants:

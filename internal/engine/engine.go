@@ -19,7 +19,7 @@ type Engine struct {
 	Metrics *metrics.Metrics
 
 	onChange func(UpstreamStatus) // may be nil
-	changes  courier              // delivers the calls of onChange
+	changes  callbacks            // delivers the calls of onChange
 	settings atomic.Pointer[Settings]
 	epoch    time.Time // what the compact times of waiting keys count from
 
@@ -31,7 +31,8 @@ type Engine struct {
 	controllers map[string]*controller
 	overrides   overrides
 	hosts       map[string]*host
-	strays      strays
+	orphans     orphans
+	identities  uint64 // counts those given to calls of Do
 	watchers    []chan struct{}
 	schedule
 	janitor janitor
@@ -49,7 +50,7 @@ func New(s *Settings, log logr.Logger, m *metrics.Metrics, onChange func(Upstrea
 		controllers: map[string]*controller{},
 		hosts:       map[string]*host{},
 	}
-	e.strays.alarm.ring = e.judgeOldStrays
+	e.orphans.alarm.ring = e.judgeOldOrphans
 	e.Configure(s)
 	metrics.Watch(m, e)
 	return e

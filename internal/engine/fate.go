@@ -12,6 +12,8 @@ const (
 	maxRefusals = 32
 	// sameHint is how far two readings of one Retry-After can differ.
 	sameHint = 2 * time.Second
+	// retryLag is how long after the end of a Retry-After a caller that slept through it calls again.
+	retryLag = 100 * time.Millisecond
 )
 
 // refusal is a call of an attempt that was not served.
@@ -21,6 +23,7 @@ type refusal struct {
 	owner      owner
 	optional   bool          // whether the caller can do without the call
 	request    uint64        // identifies the request, so that a retry can settle it; or zero
+	function   uintptr       // of a call of Do, for as long as a retry could be recognised; or zero
 	retryAfter time.Duration // as the upstream gave it
 	until      time.Time     // about when the call could go
 }
@@ -60,13 +63,14 @@ func (r refusal) explains(sig breaker.Signal) bool {
 // add appends a refusal, or merges it with one like it.
 func (a *Attempt) add(r refusal) {
 	if len(a.refusals) >= maxRefusals {
-		r.request = 0
+		r.request, r.function = 0, 0
 	}
 	for i := range a.refusals {
 		like := &a.refusals[i]
 		if like.route == r.route && like.kind == r.kind && like.owner == r.owner && like.optional == r.optional && like.request == r.request {
 			like.retryAfter = max(like.retryAfter, r.retryAfter)
 			like.until = r.until
+			like.function = r.function
 			return
 		}
 	}
@@ -81,15 +85,31 @@ func (a *Attempt) settle(h *host, request uint64) bool {
 	return len(a.refusals) < before && !slices.ContainsFunc(a.refusals, func(r refusal) bool { return r.host == h })
 }
 
-// unlink keeps a call of Do from settling earlier refusals of the same function, which may have
-// been for other things. Only one that comes when a Retry-After has just ended is surely a retry.
-func (a *Attempt) unlink(now time.Time, function uint64) {
-	for i, r := range a.refusals {
-		late := now.Sub(r.until)
-		if r.request == function && (r.retryAfter == 0 || late < 0 || late > sameHint) {
-			a.refusals[i].request = 0
+// identify returns the identity of a call of Do. One function may be called for many things, so
+// the call is taken for the retry of a refusal only if it is that function's next, and begins just
+// as the Retry-After ends. Any other call is new, and so settles nothing.
+func (c *Call) identify(now time.Time) (request uint64) {
+	if a := c.attempt; a != nil {
+		for i := range a.refusals {
+			r := &a.refusals[i]
+			if r.function != c.request.function || r.host != c.host {
+				continue
+			}
+			late := now.Sub(r.until)
+			switch {
+			case r.retryAfter == 0 || late < 0 || late > retryLag:
+				r.function = 0
+			case request == 0:
+				request = r.request
+				r.function = 0
+			}
 		}
 	}
+	if request == 0 {
+		c.host.e.identities++
+		request = c.host.e.identities
+	}
+	return request
 }
 
 // result is how the work ended.
@@ -125,7 +145,8 @@ func fate(refusals []refusal, r result) (v verdict) {
 	if v.wait == nil || r.terminal && !unsent {
 		return verdict{}
 	}
-	v.handled = !r.failed || r.Throttled && !r.Mixed && v.wait.owner != maybeMine
+	onlyRefused := r.Throttled && !r.Mixed && v.wait.owner != maybeMine
+	v.handled = !r.failed || onlyRefused
 	v.retry = v.handled || r.terminal
 	return v
 }

@@ -38,8 +38,8 @@ type waiter struct {
 	waited    *hostList
 	run       *run // set while it runs, or while a caller waits for it to
 
-	events  uint8 // in quick succession that have run it while it was held
-	bounces uint8 // attempts in a row that were stopped by an upstream with no wait to offer
+	events  uint8 // how many events in quick succession have run it while it was held
+	bounces uint8 // how many attempts in a row were stopped by an upstream with no wait to offer
 	owner   owner // of the refusal that it waits out
 	logged  bool  // whether it has been logged as backing off alone
 }
@@ -53,7 +53,7 @@ type gate[K comparable] struct {
 	ctl   *controller
 	hooks Hooks[K]
 	seed  maphash.Seed // makes the numbers by which upstreams know its keys
-	holds courier      // delivers the calls of OnHold
+	holds callbacks    // delivers the calls of OnHold
 
 	keys  holdqueue.Queue[K, route, waiter]
 	alarm alarm
@@ -62,8 +62,8 @@ type gate[K comparable] struct {
 	idle    func() int // returns the number of workers that could take a key
 	started func(*entry[K])
 
-	reason    metrics.Reason // what last kept a key from starting
-	blockedAt time.Time
+	reason       metrics.Reason // what last kept a key from starting
+	blockedUntil time.Time      // when that was to end
 }
 
 func (g *gate[K]) init(e *Engine, name string, hooks Hooks[K], self member) {
@@ -140,7 +140,7 @@ func (g *gate[K]) caller(n *entry[K]) upstream.Caller {
 
 // hosts returns the upstreams that a key on the route has to pass. Either may be nil.
 func (g *gate[K]) hosts(r route) [2]*host {
-	home := g.ctl.governor()
+	home := g.ctl.boundTo()
 	if r.urgent || home == r.host {
 		home = nil
 	}
@@ -148,7 +148,7 @@ func (g *gate[K]) hosts(r route) [2]*host {
 }
 
 // needsToken reports whether keys have to wait for a host's tokens.
-func (g *gate[K]) needsToken(h *host) bool { return h != nil && (!h.unneeded || h == g.ctl.governor()) }
+func (g *gate[K]) needsToken(h *host) bool { return h != nil && (!h.unneeded || h == g.ctl.boundTo()) }
 
 // wait returns when a key's upstreams let it start.
 func (g *gate[K]) wait(n *entry[K], now time.Time) (w upstream.Wait) {
@@ -188,7 +188,7 @@ func (g *gate[K]) startNext(now time.Time) bool {
 
 func (g *gate[K]) blocked(why metrics.Reason, until time.Time) bool {
 	g.reason = why
-	g.blockedAt = until
+	g.blockedUntil = until
 	g.e.setAlarm(&g.alarm, until)
 	return false
 }
@@ -312,9 +312,9 @@ func (g *gate[K]) observe(n *entry[K], now time.Time) {
 		why = metrics.Backoff
 	case n.Place().Line.host != nil || n.Due().After(since):
 		why = metrics.Upstream
-	case g.e.fullAt.After(times.Later(since, g.blockedAt)):
+	case g.e.fullAt.After(times.Later(since, g.blockedUntil)):
 		why = metrics.Cap
-	case !g.blockedAt.After(since):
+	case !g.blockedUntil.After(since):
 		return // only the controller's own workers were busy
 	}
 	g.e.Metrics.Waited(g.ctl.name, why, now.Sub(since))

@@ -60,13 +60,21 @@ func (e *Engine) host(name string, now time.Time) *host {
 		h = &host{e: e, name: strings.Clone(name), state: upstream.Healthy}
 		h.Upstream = upstream.New(now, e.Settings().upstream(name), e.random)
 		h.calls.alarm.ring = h.serveCalls
-		// With every place in use, the newcomer serves its caller and is forgotten.
+		// If every host in the table is in use, the new one serves its caller and is then forgotten.
 		if len(e.hosts) < maxHosts || e.evict() || e.Settings().names(name) {
 			e.hosts[h.name] = h
 		}
 	}
 	h.used = now
 	return h
+}
+
+// release takes back one of the host's users. Without any, the host can expire.
+func (h *host) release() {
+	h.users--
+	if h.users == 0 {
+		h.e.needSweep()
+	}
 }
 
 // evict forgets the host that will be missed least, and reports whether there was one.

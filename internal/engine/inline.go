@@ -166,7 +166,7 @@ func (g *Inline[K]) await(ctx context.Context, v arrival[K], now time.Time) (Pas
 	fresh := n == nil || n.Data.run != nil // the latter if controllers share the reconciler
 	if fresh {
 		n = g.add(v, now)
-	} else if v.urgent || now.Before(n.Due()) || now.Sub(n.Due()) > punctual && now.Sub(g.e.time(n.Data.ran)) > firstRecheck {
+	} else if v.urgent || g.hadEvent(n, now) {
 		g.event(n, v, now)
 	}
 	// One worker at most waits for what other keys may not need, so that the rest stay free.
@@ -177,9 +177,11 @@ func (g *Inline[K]) await(ctx context.Context, v arrival[K], now time.Time) (Pas
 	g.enqueue(n, now)
 	g.e.dispatch(now)
 
+	// Only the first round waits for an upstream. Later ones wait for the cap, the pause or the rate.
+	cancelled := false
 	for limit := now.Add(patience); n.State() != holdqueue.Running; limit = now {
 		at, _ := g.expect(n, now)
-		if ctx.Err() != nil || at.After(limit) || crowded && at.After(now) {
+		if cancelled || at.After(limit) || crowded && at.After(now) {
 			n.Data.run = nil
 			if fresh {
 				g.notifyArrival(n, now)
@@ -194,15 +196,23 @@ func (g *Inline[K]) await(ctx context.Context, v arrival[K], now time.Time) (Pas
 		case <-ctx.Done():
 		}
 		timeout.Stop()
+		cancelled = ctx.Err() != nil
 		now = g.e.lock()
 	}
 	r.Context = ctx
 	return Pass[K]{Context: &r.Attempt, attempt: &r.Attempt, entry: n}, 0
 }
 
+// hadEvent reports whether a key that was sent away may have come back because of an event.
+func (g *Inline[K]) hadEvent(n *entry[K], now time.Time) bool {
+	early := now.Before(n.Due())
+	late := now.Sub(n.Due()) > punctual
+	return early || late && now.Sub(g.e.time(n.Data.ran)) > firstRecheck
+}
+
 // waitsLikeAll reports whether a key waits for nothing but what every key of the controller does.
 func (g *Inline[K]) waitsLikeAll(n *entry[K], now time.Time) bool {
-	p, home := n.Place(), g.ctl.governor()
+	p, home := n.Place(), g.ctl.boundTo()
 	if p.Line.host != nil || g.wait(n, now).Hold.After(now) {
 		return false
 	}

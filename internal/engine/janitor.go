@@ -28,7 +28,7 @@ func (e *Engine) sweep() {
 	defer e.unlock()
 	e.janitor.armed = false
 	e.janitor.sweeps++
-	more := e.expireStrays()
+	more := e.expireOrphans()
 	for _, h := range e.hosts {
 		more = h.expire(now) || more
 	}

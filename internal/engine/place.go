@@ -1,11 +1,13 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/holdqueue"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
@@ -40,7 +42,7 @@ func (g *gate[K]) remove(n *entry[K]) {
 func (g *gate[K]) reroute(n *entry[K], r route) {
 	p := n.Place()
 	if p.Line.host != nil {
-		p.Line.host.users--
+		p.Line.host.release()
 	}
 	if r.host != nil {
 		r.host.users++
@@ -103,7 +105,8 @@ func (g *gate[K]) event(n *entry[K], v arrival[K], now time.Time) {
 
 // hold gives a key the route of the refusal that stopped its attempt.
 func (g *gate[K]) hold(n *entry[K], stop refusal, now time.Time) {
-	d, from, to := &n.Data, n.Place().Line, stop.route
+	d := &n.Data
+	from, to := n.Place().Line, stop.route
 	// A key that needs several upstreams would be sent from one line to the next for ever.
 	if from.host != nil && from.host != to.host && !d.waited.has(from.host) {
 		d.waited = &hostList{from.host, d.waited}
@@ -120,8 +123,11 @@ func (g *gate[K]) hold(n *entry[K], stop refusal, now time.Time) {
 	if sent {
 		g.keys.SendBack(n) // or a bad key would be first in line again and again
 	}
-	wastedTurn := !sent && (stop.host == from.host || stop.host == g.ctl.governor())
-	if wastedTurn || !g.wait(n, now).Until().After(now) || stop.owner == maybeMine && sent {
+	// In each of these cases the key could start again and again with nothing to slow it down.
+	heldBackAfterWaiting := !sent && (stop.host == from.host || stop.host == g.ctl.boundTo())
+	noWait := !g.wait(n, now).Until().After(now)
+	noBackoff := sent && stop.owner == maybeMine // the upstream does not know the key
+	if heldBackAfterWaiting || noWait || noBackoff {
 		g.bounce(d, stop)
 	} else {
 		d.bounces = 0
@@ -132,7 +138,7 @@ func (g *gate[K]) hold(n *entry[K], stop refusal, now time.Time) {
 		key, controller := n.Key, g.ctl.name
 		g.e.logs = append(g.e.logs, func() {
 			g.e.Log.Info("A key is refused while others are served, and backs off alone",
-				"controller", controller, "key", fmt.Sprint(key), "upstream", h.name, "cause", string(hold.Cause))
+				"controller", controller, "key", names.Clean(fmt.Sprint(key)), "upstream", h.name, "cause", string(hold.Cause))
 		})
 	}
 	if stop.owner != maybeMine {
@@ -190,8 +196,9 @@ func (g *gate[K]) reconsider(now time.Time, reset *host) {
 	longest := g.e.moment(now.Add(times.Seconds(g.e.Settings().Breaker.MinCooldown.Seconds() * (1 << maxBounceDoublings))))
 	for n := range g.keys.All() {
 		n.Data.notBefore = min(n.Data.notBefore, longest)
-		if r := n.Place().Line; reset != nil && r.host == reset {
+		if reset != nil && cmp.Or(n.Place().Line.host, g.ctl.home) == reset {
 			n.Data.notBefore = g.e.moment(now)
+			n.Data.bounces = 0
 		}
 		switch n.State() {
 		case holdqueue.Delayed:

@@ -41,11 +41,12 @@ const (
 // run is an attempt of a key that the gate keeps an entry for.
 type run struct {
 	Attempt
-	verdict verdict
-	ready   chan struct{} // closed when it begins, for a caller that waits in place
-	borrows bool          // whether the workqueue awaits Done for the key
-	claimed bool          // whether a reconciler wrapper has taken it as its context
-	event   *event        // what came for the key while it ran
+	result   result // the latest that was reported
+	verdict  verdict
+	ready    chan struct{} // closed when it begins, for a caller that waits in place
+	owesDone bool          // whether the workqueue awaits Done for the key
+	claimed  bool          // whether a reconciler wrapper has taken it as its context
+	event    *event        // what came for the key while it ran
 }
 
 type event struct {
@@ -58,7 +59,8 @@ type event struct {
 // reference to it until it is served.
 func NewQueue[K comparable](e *Engine, name string, hooks Hooks[K]) *Queue[K] {
 	q := &Queue[K]{}
-	q.workers.L, q.feeder.L = &e.mu, &e.mu
+	q.workers.L = &e.mu
+	q.feeder.L = &e.mu
 	q.idle = func() int { return q.vacant }
 	q.started = q.grant
 	q.init(e, name, hooks, q)
@@ -136,7 +138,7 @@ func (q *Queue[K]) offer(v arrival[K], now time.Time) (started bool) {
 	q.enqueue(n, now)
 	q.e.dispatch(now)
 	if n.State() == holdqueue.Running {
-		n.Data.run.borrows = true
+		n.Data.run.owesDone = true
 		return true
 	}
 	if fresh {
@@ -168,7 +170,7 @@ func (q *Queue[K]) Take(key K, priority int) (mine, doneIsDue bool) {
 		return false, !q.offer(v, now)
 	}
 	n := q.add(v, now)
-	n.Data.run = &run{Attempt: v.attempt(context.Background()), borrows: true}
+	n.Data.run = &run{Attempt: v.attempt(context.Background()), owesDone: true}
 	n.Data.run.begin(now, q.ctl)
 	q.keys.Start(n)
 	q.running++
@@ -196,7 +198,7 @@ func (q *Queue[K]) Get() (key K, priority int, ok bool) {
 	}
 	if len(q.granted) == 0 {
 		q.vacant--
-		if q.running == 0 { // or else the worker that is will come back for the rest
+		if q.running == 0 { // otherwise a worker is still busy, and will come back for the rest
 			q.retire(time.Now())
 		}
 		return key, 0, false
@@ -239,15 +241,21 @@ func (q *Queue[K]) Report(key K, err error) (handled bool) {
 	return r.conclude(now, res).handled
 }
 
-// conclude reports a result. A key that is to be brought back stays so.
+// conclude reports a result.
 func (r *run) conclude(now time.Time, res result) verdict {
+	r.result = res
 	v := r.report(now, res)
-	if v.wait != nil || !r.verdict.retry {
-		retry := r.verdict.retry || v.retry
-		r.verdict = v
-		r.verdict.retry = retry
-	}
+	r.decide(v)
 	return v
+}
+
+// decide takes a new verdict. A key that is to be brought back stays so, since the caller's
+// own retry may have been dropped by then.
+func (r *run) decide(v verdict) {
+	v.retry = v.retry || r.verdict.retry
+	if v.wait != nil || !v.retry {
+		r.verdict = v
+	}
 }
 
 // Absorb reports whether the gate has the retry of a running key in hand, so that
@@ -276,9 +284,11 @@ func (q *Queue[K]) Done(key K) (doneIsDue, unreported bool) {
 	}
 	r := n.Data.run
 	unreported = r.phase == running && !r.claimed
-	if r.phase == running { // guards may have stopped it, though nobody said how it ended
-		r.verdict = fate(r.refusals, result{})
+	// Guards may have stopped it after its result was reported, or with none reported at all.
+	if r.phase == running {
+		r.collectOrphans()
 	}
+	r.decide(fate(r.refusals, r.result))
 	n.Data.run = nil
 	q.running--
 	q.finish(n, &r.Attempt, now)
@@ -287,7 +297,7 @@ func (q *Queue[K]) Done(key K) (doneIsDue, unreported bool) {
 		q.workers.Broadcast()
 	}
 	q.e.dispatch(now)
-	return r.borrows, unreported
+	return r.owesDone, unreported
 }
 
 // requeue makes a key that has run wait again, if it has to run again.

@@ -112,6 +112,9 @@ func (s *survey) sample(k KeyStatus) {
 
 // explain says what the gate's next key waits for.
 func (g *gate[K]) explain(s *survey, n *entry[K], at time.Time, h *host) {
+	// Another gate of the controller may have given its own answer.
+	s.controller.Upstream = ""
+	s.controller.Until = time.Time{}
 	reason, until := metrics.Workers, s.now
 	if g.e.full() {
 		reason = metrics.Cap
