@@ -142,6 +142,9 @@ var registryScenarios = []scenario{
 	{name: "dockerhub-index-slow", service: dockerHubAccounts(60, ownAccounts), client: pullPlatform, keys: keys("spent", "image", 3), within: 45 * time.Minute},
 	{name: "dockerhub-accounts", service: dockerHubAccounts(100, ownAccounts), client: pullPlatform,
 		untimed: namespaces("spent", 6, "image", 2), keys: namespaces("fresh", 4, "image", 20), within: 10 * time.Second},
+	{name: "dockerhub-accounts-no-context", service: dockerHubAccounts(100, ownAccounts), client: withoutContext(pullPlatform),
+		untimed: namespaces("spent", 6, "image", 2), keys: namespaces("fresh", 4, "image", 20), within: 10 * time.Second},
+	{name: "dockerhub-shared", service: dockerHub(0), client: pullConfig, keys: namespaces("a", 20, "image", 1), within: 80 * time.Minute},
 	{name: "dockerhub-no-context", service: dockerHub(10), client: withoutContext(pullPlatform), keys: keys("a", "image", 10), within: 80 * time.Minute},
 }
 

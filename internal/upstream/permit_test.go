@@ -125,3 +125,99 @@ func TestARefusalThatARetryMadeUpForHoldsNoKey(t *testing.T) {
 		t.Errorf("it waits %v", r.wait(c))
 	}
 }
+
+func TestWorkThatAQuotaStoppedHalfwayWaitsForAllItsCalls(t *testing.T) {
+	r := newRig(config)
+	last := announcing(served, "x", 0, time.Minute)
+	r.run(r.fresh("a"), last, announcing(refused, "x", 0, time.Minute))
+	next := r.fresh("a")
+	next.Quota = r.Resource(last.Request)
+	if wait := r.wait(next); wait != 2*time.Minute-latency {
+		t.Errorf("it waits %v", wait)
+	}
+
+	// The queue has to be told if a free call shows that the quota is back.
+	free := announcing(served, "x", 50, time.Minute)
+	free.Request = quota.Request{Method: "HEAD", Path: "/x", Cheap: true}
+	r.Eased()
+	r.run(r.fresh("a"), free)
+	if eased := r.Eased(); !eased || r.wait(next) > 0 {
+		t.Errorf("it waits %v, and the queue is told: %t", r.wait(next), eased)
+	}
+}
+
+func TestAnUnusedPermitGivesBackItsClaimOnAQuota(t *testing.T) {
+	r := newRig(config)
+	answer := announcing(served, "x", 1, time.Minute)
+	r.run(r.fresh("a"), answer)
+	c := r.fresh("a")
+	c.Quota = r.Resource(answer.Request)
+	p := r.admit(c)
+	claimed := r.wait(c)
+	p.Close(r.now, false)
+	if claimed == 0 || r.wait(c) > 0 {
+		t.Errorf("the next waits %v while the last call is claimed, and %v after", claimed, r.wait(c))
+	}
+}
+
+func TestAWitnessThatMakesNoCallIsNotCounted(t *testing.T) {
+	r := newRig(config)
+	for r.State(r.now) != upstream.Open {
+		r.run(r.fresh("a"), refusedFor(longHold))
+	}
+	opened := r.now
+	for range 10 {
+		r.run(r.fresh("b"))
+	}
+	if took := r.now.Sub(opened); took > time.Second {
+		t.Errorf("ten took %v", took)
+	}
+}
+
+func TestWorkThatMayHaveBeenRefusedDoesNotClearItsKey(t *testing.T) {
+	for _, doubted := range []bool{true, false} {
+		r := newRig(config)
+		c := r.fresh("a")
+		r.run(c, refused)
+		p := r.admit(c)
+		r.send(p, served)
+		p.Close(r.now, doubted)
+		if suspected := r.Wait(r.now, c).Suspicion > 0; suspected != doubted {
+			t.Errorf("doubted is %t, and suspected is %t", doubted, suspected)
+		}
+	}
+}
+
+func TestAProbeHasToGetPastTheCallThatWasRefused(t *testing.T) {
+	r := newRig(config)
+	// The first call is a ping, which is always served. All of them come before the first refusal.
+	var permits []*upstream.Permit
+	for range 10 {
+		p := r.admit(r.fresh("a"))
+		r.send(p, served)
+		permits = append(permits, p)
+	}
+	for _, p := range permits {
+		if r.State(r.now) != upstream.Open {
+			r.send(p, refused)
+		}
+		p.Close(r.now, true)
+	}
+	probe := r.admit(r.fresh("a"))
+	r.send(probe, served)
+	afterPing := r.State(r.now)
+	r.send(probe, served)
+	if afterPing != upstream.Open || r.State(r.now) == upstream.Open {
+		t.Errorf("it is %s after the ping, and %s after the next call", afterPing, r.State(r.now))
+	}
+}
+
+func TestAPermitThatWasRefusedIsNotLent(t *testing.T) {
+	r := newRig(config)
+	p := r.admit(r.fresh("a"))
+	before := p.Lendable(0)
+	r.send(p, refused)
+	if !before || p.Lendable(0) {
+		t.Errorf("it can be lent: %t before, and %t after", before, p.Lendable(0))
+	}
+}
