@@ -94,3 +94,12 @@ func TestAnUnusedPermitGivesBackItsToken(t *testing.T) {
 		}
 	}
 }
+
+func TestAnotherReplicasPlanReplacesTheLearnedRate(t *testing.T) {
+	r := newRig(config)
+	r.saturate(time.Minute)
+	r.hears(0, 50)
+	if qps := r.QPS(r.now); qps < 45 {
+		t.Errorf("the rate is %v", qps)
+	}
+}
