@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -23,6 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -75,7 +77,33 @@ func startAPIServer(t *testing.T) *apiServer {
 	go func() { stopped <- s.informers.Start(t.Context()) }()
 	t.Cleanup(func() { must(t, <-stopped) })
 	s.informers.WaitForCacheSync(t.Context())
+	s.forbidFailures()
 	return s
+}
+
+// forbidFailures fails the test if any Cluster is marked failed, however briefly.
+// Every image exists, so only a wait could be the cause.
+func (s *apiServer) forbidFailures() {
+	s.t.Helper()
+	var failed atomic.Pointer[v1alpha1.Cluster]
+	check := func(object any) {
+		c := object.(*v1alpha1.Cluster)
+		if meta.IsStatusConditionFalse(c.Status.Conditions, v1alpha1.ConditionReady) {
+			failed.Store(c)
+		}
+	}
+	informer, err := s.informers.GetInformer(s.t.Context(), &v1alpha1.Cluster{})
+	must(s.t, err)
+	_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+		AddFunc:    check,
+		UpdateFunc: func(_, object any) { check(object) },
+	})
+	must(s.t, err)
+	s.t.Cleanup(func() {
+		if c := failed.Load(); c != nil {
+			s.t.Errorf("%s/%s was marked failed: %+v", c.Namespace, c.Name, c.Status.Conditions)
+		}
+	})
 }
 
 // install creates what kubectl apply -k would, and checks the sample.

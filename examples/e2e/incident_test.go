@@ -71,12 +71,22 @@ func TestIncident(t *testing.T) {
 	if n, most := len(r.traffic().between(opened, time.Now())), 12+int(lasted.Seconds()); n > most {
 		t.Errorf("%d requests in %v with the breaker open, want at most %d", n, lasted, most)
 	}
-	end()
 
-	t.Log("Nothing is lost, and the leader is the same.")
-	left, ended := fleetSize-1-s.finished(), time.Now()
+	t.Log("The backlog clears at the limit's pace, nothing is lost, and the leader is the same.")
+	// The backlog is counted in keys and not in unfinished Clusters: a restarted
+	// operator with no cache looks up the finished ones again too.
+	backlog := o.backlog()
+	end()
+	ended := time.Now()
 	s.waitForFinished(fleetSize - 1)
-	t.Logf("The last %d Clusters took %v.", left, time.Since(ended).Round(time.Second))
+	waitFor(t, "the backlog to clear", func() bool { return o.backlog() == 0 })
+	took, needed := time.Since(ended), timeAtLimit(backlog*requestsPerLookup)
+	after := r.traffic().between(ended, time.Now())
+	t.Logf("%d keys took %.1f s, %.2f times what the limit needs. The first request came after %.1f s, and %d of %d got 429.",
+		backlog, took.Seconds(), took.Seconds()/needed.Seconds(), after[0].at.Sub(ended).Seconds(), after.refused(), len(after))
+	if took.Seconds() > allowedSlowdown*needed.Seconds() {
+		t.Errorf("the backlog took %v, want at most %v times the %v that the limit needs", took, allowedSlowdown, needed)
+	}
 	if now := s.leader(); *now.HolderIdentity != *elected.HolderIdentity || *now.LeaseTransitions != *elected.LeaseTransitions {
 		t.Errorf("the leader lease changed hands: it was %v and is %v", &elected, &now)
 	}
@@ -130,4 +140,13 @@ func (o *operator) waitAtCap(n int) {
 		return status.MaxConcurrent == n && status.Running == n &&
 			slices.ContainsFunc(status.Controllers, func(c throttle.ControllerStatus) bool { return c.Reason == "cap" })
 	})
+}
+
+// backlog is the number of keys that are waiting or running, over both controllers.
+func (o *operator) backlog() (keys int) {
+	o.t.Helper()
+	for _, c := range o.status().Controllers {
+		keys += c.Waiting + c.Running
+	}
+	return keys
 }

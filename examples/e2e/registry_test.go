@@ -28,6 +28,10 @@ const (
 	registryRate, registryBurst = 50, 25
 	// retryAfter is long enough for a killed operator's leader lease to run out.
 	retryAfter = 50 * time.Second
+	// requestsPerLookup are go-containerregistry's ping, manifest and config.
+	requestsPerLookup = 3
+	// allowedSlowdown bounds a troubled run's time over that of an untroubled one.
+	allowedSlowdown = 1.5
 
 	repository   = "platform/release"
 	versionLabel = "org.opencontainers.image.version"
@@ -43,6 +47,11 @@ const (
 func version(i int) string { return fmt.Sprintf("1.%d.0", i%releases) }
 
 var latestVersion = version(releases - 1)
+
+// timeAtLimit is the least time in which the registry serves so many requests.
+func timeAtLimit(requests int) time.Duration {
+	return time.Duration(requests-registryBurst) * time.Second / registryRate
+}
 
 // registry is docker-registry, holding the releases, behind nginx.
 type registry struct {
