@@ -11,6 +11,7 @@ import (
 type flags struct {
 	metricsAddr, probeAddr string
 	namespace, shard       string
+	mirror                 string
 	leaderElect            bool
 	imageCache             bool
 	unthrottled            bool
@@ -25,6 +26,7 @@ func parseFlags() (*flags, error) {
 	flag.StringVar(&f.probeAddr, "health-probe-bind-address", "127.0.0.1:8081", "Address of /healthz.")
 	flag.StringVar(&f.namespace, "namespace", "fleet-system", "Namespace of the operator's ConfigMap and Leases.")
 	flag.StringVar(&f.shard, "shard", "", "Manage only the Clusters in this namespace. Shards share what they learn of a registry.")
+	flag.StringVar(&f.mirror, "mirror", "", "Host of a registry to ask first. An image's own registry is asked if that fails.")
 	flag.BoolVar(&f.leaderElect, "leader-elect", false, "Elect one leader for each shard.")
 	flag.BoolVar(&f.imageCache, "image-cache", true, "Cache release lookups.")
 	flag.BoolVar(&f.unthrottled, "unthrottled", false, "Run without the library, for comparison.")

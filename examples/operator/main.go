@@ -77,6 +77,12 @@ func run(ctx context.Context) error {
 		defer images.Close()
 		lookup = images.Lookup
 	}
+	if f.mirror != "" {
+		lookup, err = release.WithMirror(f.mirror, lookup)
+		if err != nil {
+			return err
+		}
+	}
 
 	c := mgr.GetClient()
 	cluster := &controller.ClusterReconciler{Client: c, Lookup: lookup, Events: mgr.GetEventRecorder("fleet-operator")}
