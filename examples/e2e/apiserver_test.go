@@ -176,11 +176,16 @@ func (s *apiServer) get(name string, into client.Object) {
 // createClusters makes a namespace with n Clusters, spread over the releases.
 func (s *apiServer) createClusters(r *registry, namespace string, n int) {
 	s.t.Helper()
+	s.createClustersFrom(r.imageIn(repository), namespace, n)
+}
+
+func (s *apiServer) createClustersFrom(image func(tag string) string, namespace string, n int) {
+	s.t.Helper()
 	must(s.t, s.Create(s.t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}))
 	for i := range n {
 		must(s.t, s.Create(s.t.Context(), &v1alpha1.Cluster{
 			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprintf("cluster-%03d", i)},
-			Spec:       v1alpha1.ClusterSpec{ReleaseImage: r.image(version(i)), ChannelImage: r.image(channelTag)},
+			Spec:       v1alpha1.ClusterSpec{ReleaseImage: image(version(i)), ChannelImage: image(channelTag)},
 		}))
 	}
 }

@@ -28,6 +28,9 @@ const (
 	registryRate, registryBurst = 50, 25
 	// retryAfter is long enough for a killed operator's leader lease to run out.
 	retryAfter = 50 * time.Second
+	// tenantRetryAfter comes with every answer about refusedRepository.
+	tenantRetryAfter  = time.Hour
+	refusedRepository = "over-quota/release"
 	// requestsPerLookup are go-containerregistry's ping, manifest and config.
 	requestsPerLookup = 3
 	// allowedSlowdown bounds a troubled run's time over that of an untroubled one.
@@ -57,19 +60,22 @@ func timeAtLimit(requests int) time.Duration {
 type registry struct {
 	t       *testing.T
 	host    string
+	mirror  string // another host, which refuses everything
 	dir     string
 	backend *process
 }
 
 func startRegistry(t *testing.T) *registry {
 	t.Helper()
-	r := &registry{t: t, host: freeAddr(t, registryIP), dir: t.TempDir()}
+	r := &registry{t: t, host: freeAddr(t, registryIP), mirror: freeAddr(t, registryIP), dir: t.TempDir()}
 	backend := freeAddr(t, "127.0.0.1")
 	render := func(file string) string {
 		var out bytes.Buffer
 		must(t, template.Must(template.ParseFiles(filepath.Join("testdata", file))).Execute(&out, map[string]any{
-			"Dir": r.dir, "Host": r.host, "Backend": backend, "AccessLog": r.accessLog(),
+			"Dir": r.dir, "Host": r.host, "Backend": backend, "AccessLog": r.accessLog(r.host),
 			"Rate": registryRate, "Burst": registryBurst, "Hint": retryAfter.Seconds(),
+			"Mirror": r.mirror, "MirrorLog": r.accessLog(r.mirror),
+			"RefusedRepository": refusedRepository, "TenantHint": tenantRetryAfter.Seconds(),
 		}))
 		return r.write(file, out.Bytes())
 	}
@@ -105,11 +111,17 @@ func (r *registry) write(file string, data []byte) (path string) {
 	return path
 }
 
-func (r *registry) image(tag string) string { return r.host + "/" + repository + ":" + tag }
+// imageIn returns a function that names the images of a repository by their tags.
+func (r *registry) imageIn(repository string) func(tag string) string {
+	return func(tag string) string { return r.host + "/" + repository + ":" + tag }
+}
 
 func (r *registry) certFile() string { return filepath.Join(r.dir, "cert.pem") }
 
-func (r *registry) accessLog() string { return filepath.Join(r.t.ArtifactDir(), "access.log") }
+// accessLog is named after the host, since a test can have several.
+func (r *registry) accessLog(host string) string {
+	return filepath.Join(r.t.ArtifactDir(), "access-"+strings.ReplaceAll(host, ":", "-")+".log")
+}
 
 // transport returns one that trusts the registry.
 func (r *registry) transport() http.RoundTripper {
@@ -148,9 +160,11 @@ type request struct {
 
 type traffic []request
 
-func (r *registry) traffic() traffic {
+func (r *registry) traffic() traffic { return r.trafficTo(r.host) }
+
+func (r *registry) trafficTo(host string) traffic {
 	r.t.Helper()
-	log, err := os.ReadFile(r.accessLog())
+	log, err := os.ReadFile(r.accessLog(host))
 	must(r.t, err)
 	var all traffic
 	for line := range strings.Lines(string(log)) {

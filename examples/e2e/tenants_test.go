@@ -1,0 +1,93 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/json"
+	"slices"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/reconcilethrottle/reconcile-throttle/examples/operator/api/v1alpha1"
+)
+
+const (
+	tenantSize = 50
+	// refusedTenant sorts first, so its keys are at the front of the first list.
+	refusedTenant = "alpha"
+)
+
+var servedTenants = []string{"beta", "delta", "gamma"}
+
+// TestTenants runs a fleet that has one refused namespace and a mirror that always
+// refuses, beside a fleet of the served namespaces alone. Each has its own servers.
+// They run at the same time, so that whatever else the machine does slows both.
+func TestTenants(t *testing.T) {
+	calm, calmRegistry := startAPIServer(t), startRegistry(t)
+	s, r := startAPIServer(t), startRegistry(t)
+	s.createClustersFrom(r.imageIn(refusedRepository), refusedTenant, tenantSize)
+	for _, tenant := range servedTenants {
+		calm.createClusters(calmRegistry, tenant, tenantSize)
+		s.createClusters(r, tenant, tenantSize)
+	}
+
+	start := time.Now()
+	calmOperator := startOperator(calm, calmRegistry, "--image-cache=false")
+	troubledStart := time.Now()
+	o := startOperator(s, r, "--image-cache=false", "--mirror="+r.mirror)
+	served := len(servedTenants) * tenantSize
+	var calmTook, took time.Duration
+	waitFor(t, "the served namespaces of both fleets", func() bool {
+		calmOperator.mustBeRunning()
+		o.mustBeRunning()
+		if calmTook == 0 && calm.finished() == served {
+			calmTook = time.Since(start)
+		}
+		if took == 0 && s.finished() == served {
+			took = time.Since(troubledStart)
+		}
+		return calmTook > 0 && took > 0
+	})
+	toMirror := r.trafficTo(r.mirror)
+	t.Logf("The served namespaces took %.1f s, and %.1f s with no trouble. The mirror got %d requests, and %d of the source's %d got 429.",
+		took.Seconds(), calmTook.Seconds(), len(toMirror), r.traffic().refused(), len(r.traffic()))
+	if took.Seconds() > allowedSlowdown*calmTook.Seconds() {
+		t.Errorf("that is over %v times as long", allowedSlowdown)
+	}
+	if len(toMirror) == 0 || len(toMirror) >= served {
+		t.Errorf("the mirror got %d requests, want some, but under one for each Cluster", len(toMirror))
+	}
+
+	held := o.heldTenants()
+	if len(held) != 1 || held[0].Name != refusedTenant || time.Until(held[0].Until) < tenantRetryAfter/2 {
+		t.Errorf("the status should hold %s alone, for most of %v: %s", refusedTenant, tenantRetryAfter, o.get("/debug/throttle"))
+	}
+	if !slices.ContainsFunc(s.clusters(), isWaiting) {
+		t.Error("no refused Cluster says that it is waiting")
+	}
+	o.checkQuiet()
+}
+
+func isWaiting(c v1alpha1.Cluster) bool {
+	ready := meta.FindStatusCondition(c.Status.Conditions, v1alpha1.ConditionReady)
+	return ready != nil && ready.Reason == v1alpha1.ReasonWaiting
+}
+
+// heldTenant is an entry of the status page, under the names that a person reads.
+type heldTenant struct {
+	Name     string    `json:"name"`
+	Upstream string    `json:"upstream"`
+	Until    time.Time `json:"until"`
+}
+
+// heldTenants returns the tenants that are held on the source registry.
+func (o *operator) heldTenants() []heldTenant {
+	o.t.Helper()
+	var status struct {
+		Tenants []heldTenant `json:"tenants"`
+	}
+	must(o.t, json.Unmarshal(o.get("/debug/throttle"), &status))
+	return slices.DeleteFunc(status.Tenants, func(h heldTenant) bool { return h.Upstream != o.upstream })
+}
