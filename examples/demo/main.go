@@ -1,6 +1,7 @@
 // Command demo reconciles 375 clusters against a rate-limited registry, first as a
 // stock controller would, then throttled, and then with the image cache as well.
-// It takes the library's flags and variables.
+// In a last run the registry refuses one namespace for an hour, and the others
+// finish at full speed. It takes the library's flags and variables.
 package main
 
 import (
@@ -66,8 +67,10 @@ func demo(ctx context.Context, c config, out io.Writer) error {
 		return err
 	}
 	say := func(w io.Writer, format string, args ...any) { _, _ = fmt.Fprintf(w, format, args...) }
-	say(out, "%d clusters on %d release tags. A lookup takes %d requests, and the registry allows %g a second.\n\n",
-		c.objects, tags, len(steps), c.qps)
+	say(out, "%d clusters in %d namespaces, on %d release tags. A lookup takes %d requests, and the registry allows %g a second.\n",
+		c.objects, len(namespaces), tags, len(steps), c.qps)
+	say(out, "In the last run it answers all of %s with Retry-After: %s, and only the other namespaces are counted.\n\n",
+		namespaces[0], spentRetryAfter)
 
 	// A terminal's line is redrawn, and a pipe gets a new one now and then.
 	every, end := 2*time.Second, "\n"
@@ -75,11 +78,11 @@ func demo(ctx context.Context, c config, out io.Writer) error {
 		every, end = 100*time.Millisecond, "\r"
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	say(table, "run\tdone\t429s\tlog lines\ttime\n")
+	say(table, "run\tdone\ta second\t429s\tlog lines\ttime\n")
 	for _, m := range modes {
 		show := func(p progress, end string) {
-			bar := strings.Repeat("#", 20*p.done/c.objects)
-			say(out, "%-17s [%-20s] %4d done %6d 429s %5.1fs%s", m.name, bar, p.done, p.refused, p.elapsed.Seconds(), end)
+			bar := strings.Repeat("#", 20*p.done/p.servable)
+			say(out, "%-25s [%-20s] %4d done %6d 429s %5.1fs%s", m.name, bar, p.done, p.refused, p.elapsed.Seconds(), end)
 		}
 		p, err := m.run(ctx, c, every, func(p progress) { show(p, end) })
 		if err != nil {
@@ -87,10 +90,11 @@ func demo(ctx context.Context, c config, out io.Writer) error {
 		}
 		show(p, "\n")
 		note := ""
-		if p.done < c.objects {
+		if p.done < p.servable {
 			note = " (gave up)"
 		}
-		say(table, "%s\t%d/%d\t%d\t%d\t%.1fs%s\n", m.name, p.done, c.objects, p.refused, p.lines, p.elapsed.Seconds(), note)
+		say(table, "%s\t%d/%d\t%.1f\t%d\t%d\t%.1fs%s\n",
+			m.name, p.done, p.servable, float64(p.done)/p.elapsed.Seconds(), p.refused, p.lines, p.elapsed.Seconds(), note)
 	}
 	say(out, "\n")
 	return table.Flush()

@@ -20,7 +20,12 @@ func TestMain(m *testing.M) {
 func TestTheWrappedRunsFinish(t *testing.T) {
 	c := config{objects: 30, qps: 100, patience: time.Minute}
 	for _, m := range modes[1:] {
-		if p, err := m.run(t.Context(), c, time.Second, func(progress) {}); err != nil || p.done != c.objects {
+		want := c.objects
+		if m.spent != "" {
+			want -= c.objects / len(namespaces)
+		}
+		p, err := m.run(t.Context(), c, time.Second, func(progress) {})
+		if err != nil || p.done != want || m.spent != "" && p.refused == 0 {
 			t.Errorf("%s: %+v, %v", m.name, p, err)
 		}
 	}

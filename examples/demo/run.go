@@ -4,12 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"fmt"
 	"net/http"
 	"sync/atomic"
 	"time"
 
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -24,11 +22,18 @@ import (
 type mode struct {
 	name            string
 	wrapped, cached bool
+	spent           string // a namespace that the registry refuses throughout
 }
 
-var modes = []mode{{"unwrapped", false, false}, {"throttled", true, false}, {"throttled + cache", true, true}}
+var modes = []mode{
+	{name: "unwrapped"},
+	{name: "throttled", wrapped: true},
+	{name: "throttled + cache", wrapped: true, cached: true},
+	{name: "throttled, " + namespaces[0] + " refused", wrapped: true, spent: namespaces[0]},
+}
 
 type progress struct {
+	servable             int // the clusters that the registry would serve
 	done, refused, lines int
 	elapsed              time.Duration
 }
@@ -41,9 +46,9 @@ func (c *lineCounter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// run reconciles every cluster once, or gives up. A cluster's key is its number.
+// run reconciles once each cluster that the registry would serve, or gives up.
 func (m mode) run(ctx context.Context, c config, every time.Duration, show func(progress)) (progress, error) {
-	registry := startRegistry(c.qps)
+	registry := startRegistry(c.qps, m.spent)
 	defer registry.Close()
 
 	// A nil Throttle passes everything through, which is the unwrapped run.
@@ -60,11 +65,11 @@ func (m mode) run(ctx context.Context, c config, every time.Duration, show func(
 	}
 	client := &http.Client{Transport: wrappers.Transport(t, &http.Transport{MaxIdleConnsPerHost: 100})}
 	defer client.CloseIdleConnections()
-	lookUp := func(ctx context.Context, image string, _ []byte) (string, error) {
-		return registry.lookUp(ctx, client, image)
+	lookUp := func(ctx context.Context, image string, account []byte) (string, error) {
+		return registry.lookUp(ctx, client, image, string(account))
 	}
 	if m.cached {
-		cache := imagecache.New(t, "releases", lookUp)
+		cache := imagecache.New(t, "releases", lookUp, imagecache.WithSharedCredentials()) // releases are public
 		defer cache.Close()
 		lookUp = cache.Lookup
 	}
@@ -72,20 +77,22 @@ func (m mode) run(ctx context.Context, c config, every time.Duration, show func(
 	running, stop := context.WithTimeout(ctx, c.patience)
 	defer stop()
 	var done atomic.Int64
-	var clusters reconcile.TypedReconciler[int] = reconcile.TypedFunc[int](func(ctx context.Context, cluster int) (reconcile.Result, error) {
-		_, err := lookUp(ctx, fmt.Sprintf("registry.test/release:4.%d", cluster%tags), nil)
-		if err == nil && done.Add(1) == int64(c.objects) {
+	clusters := newFleet(c.objects)
+	servable := clusters.outside(m.spent)
+	reconciler := reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+		_, err := lookUp(ctx, clusters.images[req], []byte(req.Namespace))
+		if err == nil && done.Add(1) == int64(servable) {
 			stop()
 		}
 		return reconcile.Result{}, err
 	})
-	o := controller.TypedOptions[int]{MaxConcurrentReconciles: 10, Logger: log, SkipNameValidation: new(true)}
-	o, o.Reconciler = wrappers.Controller(t, "cluster", o, clusters)
-	ctrl, err := controller.NewTypedUnmanaged("cluster", o)
+	o := controller.Options{MaxConcurrentReconciles: 10, Logger: log, SkipNameValidation: new(true)}
+	o, o.Reconciler = wrappers.Controller(t, "cluster", o, reconciler)
+	ctrl, err := controller.NewUnmanaged("cluster", o)
 	if err != nil {
 		return progress{}, err
 	}
-	if err := ctrl.Watch(everyCluster(c.objects)); err != nil {
+	if err := ctrl.Watch(source.Func(clusters.queueAll)); err != nil {
 		return progress{}, err
 	}
 
@@ -97,20 +104,10 @@ func (m mode) run(ctx context.Context, c config, every time.Duration, show func(
 		case err = <-stopped:
 			over = true
 		}
-		p := progress{int(done.Load()), int(registry.refused.Load()), int(lines.Load()), time.Since(began)}
+		p := progress{servable, int(done.Load()), int(registry.refused.Load()), int(lines.Load()), time.Since(began)}
 		if over {
 			return p, cmp.Or(err, ctx.Err())
 		}
 		show(p)
 	}
-}
-
-// everyCluster queues the whole fleet at once, as a restart does.
-func everyCluster(n int) source.TypedSource[int] {
-	return source.TypedFunc[int](func(_ context.Context, q workqueue.TypedRateLimitingInterface[int]) error {
-		for cluster := range n {
-			q.Add(cluster)
-		}
-		return nil
-	})
 }
