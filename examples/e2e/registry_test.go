@@ -75,7 +75,7 @@ func startRegistry(t *testing.T) *registry {
 			"Dir": r.dir, "Host": r.host, "Backend": backend, "AccessLog": r.accessLog(r.host),
 			"Rate": registryRate, "Burst": registryBurst, "Hint": retryAfter.Seconds(),
 			"Mirror": r.mirror, "MirrorLog": r.accessLog(r.mirror),
-			"RefusedRepository": refusedRepository, "TenantHint": tenantRetryAfter.Seconds(),
+			"Repository": repository, "RefusedRepository": refusedRepository, "TenantHint": tenantRetryAfter.Seconds(),
 		}))
 		return r.write(file, out.Bytes())
 	}
@@ -145,6 +145,9 @@ func (r *registry) refuseAll(o outage) (end func()) {
 	path := r.write(string(o), nil)
 	return func() { must(r.t, os.Remove(path)) }
 }
+
+// raiseQuota has refusedRepository served, with the same releases as repository.
+func (r *registry) raiseQuota() { r.write("quota-raised", nil) }
 
 // freeze leaves requests hanging, so that running work piles up.
 func (r *registry) freeze() (thaw func()) {

@@ -9,6 +9,9 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
+// shardSize is small enough for a busy machine to create every Cluster within the cooldown.
+const shardSize = 50
+
 // TestShards runs three operators that share one registry and one Lease.
 func TestShards(t *testing.T) {
 	t.Parallel()
@@ -16,13 +19,23 @@ func TestShards(t *testing.T) {
 	start := func(shard string) *operator { return startOperator(s, r, "--shard="+shard) }
 	a, b, c := start("a"), start("b"), start("c")
 
-	t.Log("Only shard a has work, so only it is told to come back later.")
+	t.Log("The registry refuses everybody, but only shard a has work, so only it is told to come back later.")
 	end := r.refuseAll(withHint)
-	s.createClusters(r, "a", fleetSize/3)
+	s.createClusters(r, "a", shardSize)
 	for _, o := range []*operator{a, b, c} {
 		waitFor(t, "the trip to reach every shard", func() bool { return o.registryStatus().State == throttle.Open })
 	}
-	waitFor(t, "the requests under way to be refused", func() bool { return a.status().Running == 0 })
+
+	// Shard a may send a few witnesses, and one that is served would rightly lift the
+	// hold. So the registry goes on refusing until that process has gone.
+	t.Log("Shard a is killed and restarted, and the others get work.")
+	a.kill()
+	a.checkQuiet()
+	waitFor(t, "the requests under way to be logged", func() bool {
+		sent := len(r.traffic())
+		time.Sleep(time.Second)
+		return len(r.traffic()) == sent
+	})
 	end() // from here on, only the cooldown holds anyone back
 	refusals := r.traffic()
 	if len(refusals) == 0 || refusals.refused() != len(refusals) {
@@ -30,13 +43,9 @@ func TestShards(t *testing.T) {
 	}
 	// The log's times are those of the answers, so each hint ends after this.
 	cooldownEnds := refusals[0].at.Add(retryAfter)
-
-	t.Log("The others get work, and shard a is killed and restarted.")
-	a.kill()
-	a.checkQuiet()
 	a = start("a")
-	s.createClusters(r, "b", fleetSize/3)
-	s.createClusters(r, "c", fleetSize/3)
+	s.createClusters(r, "b", shardSize)
+	s.createClusters(r, "c", shardSize)
 	for _, o := range []*operator{a, b, c} {
 		waitFor(t, "every shard to hold its keys", func() bool {
 			return o.registryStatus().Waiting > 0 || time.Now().After(cooldownEnds)
@@ -48,7 +57,7 @@ func TestShards(t *testing.T) {
 	}
 
 	t.Logf("With %v of the cooldown left, nothing is sent early and nothing is lost.", left.Round(time.Second))
-	s.waitForFinished(fleetSize)
+	s.waitForFinished(3 * shardSize)
 	after := r.traffic()[len(refusals):]
 	if early := after.between(time.Time{}, cooldownEnds); len(early) > 0 {
 		t.Errorf("%d requests came early, the first by %v", len(early), cooldownEnds.Sub(early[0].at))

@@ -8,7 +8,9 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/reconcilethrottle/reconcile-throttle/examples/operator/api/v1alpha1"
 )
@@ -60,14 +62,28 @@ func TestTenants(t *testing.T) {
 		t.Errorf("the mirror got %d requests, want some, but under one for each Cluster", len(toMirror))
 	}
 
-	held := o.heldTenants()
+	// The others are done, but one of them may still be listed with a rate of its own.
+	held := slices.DeleteFunc(o.heldTenants(), func(h heldTenant) bool { return time.Until(h.Until) < time.Minute })
 	if len(held) != 1 || held[0].Name != refusedTenant || time.Until(held[0].Until) < tenantRetryAfter/2 {
 		t.Errorf("the status should hold %s alone, for most of %v: %s", refusedTenant, tenantRetryAfter, o.get("/debug/throttle"))
 	}
 	if !slices.ContainsFunc(s.clusters(), isWaiting) {
 		t.Error("no refused Cluster says that it is waiting")
 	}
+
+	t.Log("The tenant's quota is raised, and an annotation frees it long before its Retry-After ends.")
+	r.raiseQuota()
+	s.askForReset(r.host)
+	s.waitForFinished(served + tenantSize)
 	o.checkQuiet()
+}
+
+func (s *apiServer) askForReset(upstream string) {
+	s.t.Helper()
+	var configMap corev1.ConfigMap
+	s.get("fleet-throttle", &configMap)
+	metav1.SetMetaDataAnnotation(&configMap.ObjectMeta, "fleet.example.com/reset", upstream)
+	must(s.t, s.Update(s.t.Context(), &configMap))
 }
 
 func isWaiting(c v1alpha1.Cluster) bool {
