@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -38,17 +39,19 @@ func main() {
 		queue.Add(fmt.Sprint("pod-", i))
 	}
 	api := rate.NewLimiter(5, 5)
-	syncPod := func(key string) error {
-		if !api.Allow() {
-			return errors.New("429 Too Many Requests")
-		}
-		fmt.Println("synced", key)
-		pods.Done()
-		return nil
+	syncPod := func(ctx context.Context, key string) error {
+		return t.Do(ctx, "api", func(context.Context) error {
+			if !api.Allow() {
+				return errors.New("429 Too Many Requests")
+			}
+			fmt.Println("synced", key)
+			pods.Done()
+			return nil
+		})
 	}
 	for range 4 {
 		workers.Go(func() {
-			for processNext(queue, syncPod) {
+			for processNext(context.Background(), queue, syncPod) {
 			}
 		})
 	}
@@ -57,14 +60,14 @@ func main() {
 	workers.Wait()
 }
 
-func processNext(queue wrappers.ReportingQueue[string], sync func(key string) error) bool {
+func processNext(ctx context.Context, queue wrappers.ReportingQueue[string], sync func(ctx context.Context, key string) error) bool {
 	key, shutdown := queue.Get()
 	if shutdown {
 		return false
 	}
 	defer queue.Done(key)
 
-	err := sync(key)
+	err := sync(wrappers.ItemContext(ctx, queue, key), key)
 	switch {
 	case queue.Report(key, err): // a refusal: the queue will bring the key back
 	case err != nil:
