@@ -310,7 +310,7 @@ func (g *gate[K]) observe(n *entry[K], now time.Time) {
 	switch h, _ := g.alone(n, now); {
 	case h != nil:
 		why = metrics.Backoff
-	case n.Place().Line.host != nil || n.Due().After(since):
+	case n.Place().Line.host != nil || g.keys.Due(n).After(since):
 		why = metrics.Upstream
 	case g.e.fullAt.After(times.Later(since, g.blockedUntil)):
 		why = metrics.Cap

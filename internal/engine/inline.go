@@ -205,8 +205,8 @@ func (g *Inline[K]) await(ctx context.Context, v arrival[K], now time.Time) (Pas
 
 // hadEvent reports whether a key that was sent away may have come back because of an event.
 func (g *Inline[K]) hadEvent(n *entry[K], now time.Time) bool {
-	early := now.Before(n.Due())
-	late := now.Sub(n.Due()) > punctual
+	early := now.Before(g.keys.Due(n))
+	late := now.Sub(g.keys.Due(n)) > punctual
 	return early || late && now.Sub(g.e.time(n.Data.ran)) > firstRecheck
 }
 
@@ -303,7 +303,7 @@ func (g *Inline[K]) Abandon(p Pass[K]) {
 // sweep implements member. It forgets the keys that were to come back and did not.
 func (g *Inline[K]) sweep(now time.Time) (more bool) {
 	for n := range g.keys.All() {
-		if n.State() == holdqueue.Released && now.Sub(n.Due()) > overdue {
+		if n.State() == holdqueue.Released && now.Sub(g.keys.Due(n)) > overdue {
 			g.remove(n)
 		}
 	}

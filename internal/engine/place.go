@@ -26,7 +26,7 @@ const (
 // add returns a new entry for a key.
 func (g *gate[K]) add(v arrival[K], now time.Time) *entry[K] {
 	g.ctl.gates[g.self] = struct{}{}
-	n := g.keys.Add(v.key, holdqueue.Place[route]{Tenant: v.tenant})
+	n := g.keys.Add(v.key, holdqueue.Place[route]{Tenant: v.tenant}, now)
 	at := g.e.moment(now)
 	n.Data = waiter{priority: v.priority, since: at, notBefore: at}
 	g.reroute(n, route{urgent: v.urgent})
@@ -48,7 +48,7 @@ func (g *gate[K]) reroute(n *entry[K], r route) {
 		r.host.users++
 	}
 	p.Line = r
-	g.keys.Release(n, p, n.Due())
+	g.keys.Release(n, p, g.keys.Due(n))
 }
 
 // due returns the end of the delays that are the key's own.
@@ -100,7 +100,7 @@ func (g *gate[K]) event(n *entry[K], v arrival[K], now time.Time) {
 	g.reroute(n, route{urgent: v.urgent})
 	p := n.Place()
 	p.Tenant = v.tenant
-	g.keys.Release(n, p, n.Due())
+	g.keys.Release(n, p, g.keys.Due(n))
 }
 
 // hold gives a key the route of the refusal that stopped its attempt.

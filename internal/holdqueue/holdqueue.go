@@ -51,8 +51,8 @@ type Entry[K, L comparable, D any] struct {
 	Data D
 
 	place   Place[L]
-	arrival uint64    // its number in the order of arrival, or zero to go to the back
-	due     time.Time // when a delay ends
+	arrival uint64        // its number in the order of arrival, or zero to go to the back
+	due     time.Duration // when a delay ends, from the epoch, which takes a third of the space
 	lane    *lane[K, L, D]
 	index   int32 // in its lane, or among the delays
 	state   State
@@ -64,13 +64,11 @@ func (e *Entry[K, L, D]) State() State { return e.state }
 // Place returns where the key waits, or last did.
 func (e *Entry[K, L, D]) Place() Place[L] { return e.place }
 
-// Due returns the end of the key's latest delay.
-func (e *Entry[K, L, D]) Due() time.Time { return e.due }
-
 // Queue holds keys. The zero value is empty.
 type Queue[K, L comparable, D any] struct {
 	entries map[K]*Entry[K, L, D]
-	most    int // the largest len(entries) since the map was made
+	epoch   time.Time // when the first key was added
+	most    int       // the largest len(entries) since the map was made
 
 	lines   map[L]*line[K, L, D]
 	active  []*line[K, L, D] // the lines that have a key to offer
@@ -86,13 +84,17 @@ type Queue[K, L comparable, D any] struct {
 // Get returns the entry of a key, or nil.
 func (q *Queue[K, L, D]) Get(key K) *Entry[K, L, D] { return q.entries[key] }
 
+// Due returns the end of an entry's latest delay, or else when it was added.
+func (q *Queue[K, L, D]) Due(e *Entry[K, L, D]) time.Time { return q.epoch.Add(e.due) }
+
 // Add returns a new, Released entry. If the key has one already, Get and All go on
 // returning that.
-func (q *Queue[K, L, D]) Add(key K, p Place[L]) *Entry[K, L, D] {
-	e := &Entry[K, L, D]{Key: key, place: p}
+func (q *Queue[K, L, D]) Add(key K, p Place[L], now time.Time) *Entry[K, L, D] {
 	if q.entries == nil {
 		q.entries = map[K]*Entry[K, L, D]{}
+		q.epoch = now
 	}
+	e := &Entry[K, L, D]{Key: key, place: p, due: now.Sub(q.epoch)}
 	if q.entries[key] == nil {
 		q.entries[key] = e
 		q.most = max(q.most, len(q.entries))
@@ -138,7 +140,7 @@ func (q *Queue[K, L, D]) Enqueue(e *Entry[K, L, D], p Place[L], now, due time.Ti
 func (q *Queue[K, L, D]) Release(e *Entry[K, L, D], p Place[L], due time.Time) {
 	q.move(e, Released)
 	e.place = p
-	e.due = due
+	e.due = due.Sub(q.epoch)
 }
 
 // SendBack makes an entry that is not Queued lose its number in the order of arrival.
@@ -181,7 +183,7 @@ func (q *Queue[K, L, D]) tick() uint64 {
 
 // Wake ends the delays and suspensions that are over.
 func (q *Queue[K, L, D]) Wake(now time.Time) {
-	for e := q.delayed.First(); e != nil && !e.due.After(now); e = q.delayed.First() {
+	for e := q.delayed.First(); e != nil && !q.Due(e).After(now); e = q.delayed.First() {
 		q.move(e, Queued)
 	}
 	for l := q.alarms.First(); l != nil && !l.alarm.After(now); l = q.alarms.First() {
@@ -192,7 +194,7 @@ func (q *Queue[K, L, D]) Wake(now time.Time) {
 // NextWake returns when Wake will next have something to do, or zero for never.
 func (q *Queue[K, L, D]) NextWake() (at time.Time) {
 	if e := q.delayed.First(); e != nil {
-		at = e.due
+		at = q.Due(e)
 	}
 	if l := q.alarms.First(); l != nil {
 		at = times.Sooner(at, l.alarm)
@@ -203,4 +205,4 @@ func (q *Queue[K, L, D]) NextWake() (at time.Time) {
 type byDue[K, L comparable, D any] struct{}
 
 func (byDue[K, L, D]) Position(e *Entry[K, L, D]) *int32 { return &e.index }
-func (byDue[K, L, D]) Less(a, b *Entry[K, L, D]) bool    { return a.due.Before(b.due) }
+func (byDue[K, L, D]) Less(a, b *Entry[K, L, D]) bool    { return a.due < b.due }

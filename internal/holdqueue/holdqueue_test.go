@@ -11,7 +11,7 @@ var now = time.Unix(0, 0)
 
 func push(q *queue, p place, keys ...int) {
 	for _, key := range keys {
-		q.Enqueue(q.Add(key, p), p, now, now)
+		q.Enqueue(q.Add(key, p, now), p, now, now)
 	}
 }
 
@@ -78,7 +78,7 @@ func TestRegroupPutsTheNeighboursOfAWitnessFirst(t *testing.T) {
 
 func TestASecondEntryOfAKeyLeavesTheFirstAlone(t *testing.T) {
 	q := &queue{}
-	first, second := q.Add(1, place{}), q.Add(1, place{})
+	first, second := q.Add(1, place{}, now), q.Add(1, place{}, now)
 	q.Enqueue(second, place{}, now, now)
 	if q.Front() != second {
 		t.Error("the second entry does not wait")

@@ -157,7 +157,7 @@ func (m *model) compare(t *rapid.T, q *queue) {
 	}
 	for _, k := range m.keys {
 		e := q.Get(k.key)
-		if e.State() != k.state || e.Place() != k.place || !e.Due().Equal(k.due) {
+		if e.State() != k.state || e.Place() != k.place || !q.Due(e).Equal(k.due) {
 			t.Fatalf("got %+v, want %+v", e, k)
 		}
 		if !queued(k) {
@@ -216,7 +216,7 @@ func TestAQueueAgreesWithItsModel(t *testing.T) {
 			}
 			if m.keys[key] == nil {
 				m.keys[key] = &modelKey{key: key}
-				q.Add(key, p)
+				q.Add(key, p, m.now)
 			}
 			k, to := m.keys[key], Queued
 			m.move(k, Released)
