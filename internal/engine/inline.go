@@ -19,6 +19,8 @@ const (
 	// A key that returns early has had an event. One that is more than punctual late may have
 	// had one while it waited for a worker.
 	punctual = 20 * time.Millisecond
+	// eventBurst is how long after one key's event the others are suspected of having had one too.
+	eventBurst = time.Second
 	// overdue is how long after its time a key that has not come back is forgotten.
 	overdue = 10 * time.Minute
 )
@@ -31,6 +33,7 @@ type Inline[K comparable] struct {
 	feeds   []*Feeds[K] // the queues that are known to be in front of it
 	names   []string    // under which any other may be
 	callers int         // the most that have been here at once, taken to be the workers
+	earlyAt time.Time   // when a key last came back before its time
 }
 
 // Feeds is the queues that were made for one reconciler. The zero value has none.
@@ -203,11 +206,16 @@ func (g *Inline[K]) await(ctx context.Context, v arrival[K], now time.Time) (Pas
 	return Pass[K]{Context: &r.Attempt, attempt: &r.Attempt, entry: n}, 0
 }
 
-// hadEvent reports whether a key that was sent away may have come back because of an event.
+// hadEvent reports whether a key that was sent away may have come back because of an event. While
+// other keys have events, even a key that is on time may have had one and waited for a worker.
 func (g *Inline[K]) hadEvent(n *entry[K], now time.Time) bool {
-	early := now.Before(g.keys.Due(n))
-	late := now.Sub(g.keys.Due(n)) > punctual
-	return early || late && now.Sub(g.e.time(n.Data.ran)) > firstRecheck
+	late := now.Sub(g.keys.Due(n))
+	if late < 0 {
+		g.earlyAt = now
+		return true
+	}
+	mayHaveWaited := late > punctual || now.Sub(g.earlyAt) < eventBurst
+	return mayHaveWaited && now.Sub(g.e.time(n.Data.ran)) > firstRecheck
 }
 
 // waitsLikeAll reports whether a key waits for nothing but what every key of the controller does.
