@@ -3,6 +3,7 @@ package wrappers_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"testing"
 	"time"
@@ -158,7 +159,7 @@ func TestAnErrorDoesNotClaimARefusalWithAMuchLongerRetryAfter(t *testing.T) {
 		s.follow(refusing("", time.Hour))
 		fails := script(refusedFor(time.Second))
 		s.start("c", 1, func(ctx context.Context, key string) error {
-			time.Sleep(time.Second)
+			time.Sleep(2 * callTime)
 			return fails(ctx, key)
 		}).add("k")
 		pass(time.Millisecond)
@@ -208,5 +209,66 @@ func TestABurstOfEventsRunsEveryKeyThatAReconcilerHolds(t *testing.T) {
 		l.add(keys("k", fleet)...)
 		pass(time.Minute)
 		s.finishes(t, l, "k", fleet, callsTake(fleet, 10)+time.Second)
+	})
+}
+
+func TestARequestInsideADoWithNoContextSharesItsToken(t *testing.T) {
+	eachWith(t, viaTransport, []kind{onController}, guardedCeilingOf(0.2, 1), func(t *testing.T, s *service) {
+		l := s.start("c", 1, func(ctx context.Context, key string) error {
+			return errors.Join(s.call(ctx, key), s.Do(context.Background(), apiHost, func(ctx context.Context) error { return s.call(ctx, key) }))
+		})
+		s.finishes(t, l, "k", 1, 6*time.Second)
+	})
+}
+
+func TestAKeyThatWasRefusedGoesBehindThoseThatHaveNotRun(t *testing.T) {
+	once(t, throttle.Options{Pause: time.Second}, func(t *testing.T, r *rig) {
+		l := r.start("c", 1, tripping(0, takes(0)))
+		l.add("first", "trip", "a", "b")
+		pass(time.Minute)
+		equal(t, "order", fmt.Sprint(r.done("")), "[first a b trip]")
+	})
+}
+
+func TestAKeyWhoseRefusalsAreSwallowedWithNoContextBacksOff(t *testing.T) {
+	o := guardedCeilingOf(1, 1)
+	o.BreakerDisabled = true
+	o.AdaptiveDisabled = true
+	inQueue(t, o, func(t *testing.T, s *service) {
+		s.follow(refusing("", 0))
+		s.start("c", 1, swallowing(withoutContext(s.call))).add("k")
+		pass(10 * time.Minute)
+		between(t, "calls", len(s.reached("k")), 5, 25)
+	})
+}
+
+func TestKeysThatWaitForAnUpstreamLeaveAReconcilerItsWorkers(t *testing.T) {
+	eachWith(t, viaDo, []kind{onReconciler}, guardedCeilingOf(2, 1), func(t *testing.T, s *service) {
+		l := s.start("c", 4, func(ctx context.Context, key string) error {
+			if key[0] == 'k' {
+				return s.call(ctx, key)
+			}
+			return takes(callTime)(ctx, key)
+		})
+		l.add(keys("k", 500)...)
+		pass(time.Minute)
+		s.finishes(t, l, "free", 100, callsTake(100, 3)+time.Second)
+	})
+}
+
+func TestAnEventThatWaitedForAWorkerStillRunsAKeyThatAReconcilerHolds(t *testing.T) {
+	eachWith(t, viaDo, []kind{onReconciler}, throttle.Options{}, func(t *testing.T, s *service) {
+		s.follow(refusing("", time.Hour))
+		l := s.start("c", 1, func(ctx context.Context, key string) error {
+			if key == "slow" {
+				return takes(time.Minute)(ctx, key)
+			}
+			return s.call(ctx, key)
+		})
+		l.add("k")
+		pass(time.Second)
+		l.add("slow", "k")
+		pass(time.Minute + time.Second)
+		equal(t, "runs", len(s.ran("k")), 2)
 	})
 }
