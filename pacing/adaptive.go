@@ -94,9 +94,9 @@ func (a *Adaptive) mark(now time.Time) Mark {
 // workers that fail together count once. It reports whether it did.
 func (a *Adaptive) Cut(now time.Time, refusal Mark) bool {
 	a.law.SetMinQPS(now, a.MinQPS)
-	lesson := a.law.Refused(now, refusal.call)
+	lesson := a.law.Refused(now, refusal.call, false)
 	if lesson == law.Noted && !a.law.Limited() {
-		a.law.Pause(now, now, refusal.call, 1)
+		a.law.Pause(now, now)
 		a.law.Resume(now) // there may be no breaker to stop a run of refusals
 		return true
 	}
@@ -107,7 +107,7 @@ func (a *Adaptive) Cut(now time.Time, refusal Mark) bool {
 // It returns how long to wait, at the least, before a probe is worth sending.
 func (a *Adaptive) Blocked(now time.Time, hint time.Duration) time.Duration {
 	a.Cut(now, a.mark(now))
-	a.law.Pause(now, now.Add(hint), a.latest, 1)
+	a.law.Pause(now, now.Add(hint))
 	if hint > 0 {
 		return 0
 	}

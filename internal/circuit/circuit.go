@@ -19,7 +19,7 @@ const (
 	// maxSpread is the most that is added to a Retry-After.
 	maxSpread = time.Second
 	// lateness is the share of a long outage by which its end may be noticed late.
-	lateness = 1.0 / 14
+	lateness = 1.0 / 12
 )
 
 // Limits bound the cooldowns.

@@ -1,54 +1,75 @@
 package law
 
-import "math"
-
-const (
-	// A horizon is the number of items after which a climb is back at the estimate.
-	// It runs from minHorizon for a guess to maxHorizon when estimates agree.
-	minHorizon, maxHorizon = 3, 48
-	// horizonSeconds caps it in time too, or a slow limit that is lifted would be
-	// found late. It does not take it under slowHorizon, or refusals would be frequent.
-	horizonSeconds, slowHorizon = 30, 12
-	// fewItems is the size of a sample that is too small to go by alone.
-	fewItems = 4
-	// trusted is the number of calls that an estimate has to rest on for long work to
-	// stay under it.
-	trusted = 16
-	// longHold, in items, is a hold after which the estimate no longer deserves a long horizon.
-	longHold = 12
-	// untested, in items, is how long an estimate is kept with no refusal.
-	untested = 10 * maxHorizon
-	// tolerance is the share by which two measurements may differ and still agree.
-	tolerance = 0.25
-	// fading is the weight that earlier evidence keeps at each measurement.
-	fading = 0.75
+import (
+	"math"
+	"time"
 )
 
-// sample is the calls served in some time. For slack seconds of that time, the
-// caller sent less than it might have.
-type sample struct{ calls, seconds, slack float64 }
+// The shape of a climb.
+const (
+	// A horizon is the number of items for which a climb stays at the estimate. It runs from
+	// minHorizon to maxHorizon as measurements agree.
+	minHorizon, maxHorizon = 3, 48
+	// It is also capped in time, by horizonTime or by horizonAge of the time that the limit has
+	// held, so that one that is lifted is not found late. That cap stops at slowHorizon.
+	horizonTime, horizonAge, slowHorizon = 30 * time.Second, 1.0 / 5, 14
+	// margin is how far under the estimate a climb starts. The climb gains on that by steepness in
+	// each horizon, and after knee horizons it grows by tail in each step.
+	margin, steepness, knee, tail = 0.025, 16, 2, 1.12
+	// growth is the factor by which a guess grows in each step.
+	growth = 1.3
+	// outgrown is the multiple of the estimate beyond which the rate means nothing.
+	outgrown = 32
+)
 
-func (s sample) plus(t sample) sample {
-	return sample{s.calls + t.calls, s.seconds + t.seconds, s.slack + t.slack}
-}
-
-func (s sample) times(weight float64) sample {
-	return sample{s.calls * weight, s.seconds * weight, s.slack * weight}
-}
-
-func (s sample) rate() float64 { return s.calls / s.seconds }
+// How a measurement revises the estimate.
+const (
+	// fading is the weight that earlier measurements keep, and the factor by which the horizon
+	// shrinks after a refusal that came early. After any other it grows by horizonGrowth.
+	fading, horizonGrowth = 0.75, 3
+	// differs is the factor beyond which two rates are not the same within chance.
+	differs = 1.15
+	// trusted, in calls or items, is the evidence that makes an estimate well founded.
+	trusted = 16
+	// waste is the share of an item that a refused one is taken to have used, where no guard has
+	// counted its requests.
+	waste = 0.5
+	// maxPadding is the longest cooldown that is measured with the calls after it, as a multiple of
+	// their time. After a longer one, nobody knows how much of it they needed.
+	maxPadding = 1.5
+	// With more than lightNoise, cooldowns by chance make measurements low. Then one of them takes
+	// the rate down to noisyCut of what it was, and no further.
+	lightNoise, noisyCut = 0.04, 0.6
+	// A climb that reaches a multiple of its measurement has filled the upstream's bucket on the
+	// way. The multiple is overshoot at maxHorizon, more at a shorter one, and guessOvershoot
+	// for a guess. The next climb then starts up to maxBoost above the measurement.
+	overshoot, guessOvershoot, maxBoost = 1.45, 6, 1.25
+)
 
 // estimate is what the law believes of the limit.
 type estimate struct {
 	qps      float64 // where a climb starts; zero if there is no limit
 	horizon  float64
-	evidence sample // empty for a guess
+	evidence sample    // empty for a guess
+	raised   bool      // whether it is a guess that has already been put above its measurement
+	since    time.Time // when the limit was first measured
+}
+
+// climb is how a climb ended.
+type climb struct {
+	reached float64 // calls a second
+	steps   float64
 }
 
 func (e estimate) measured() bool { return e.evidence.calls > 0 }
 
-// climb returns the rate as a multiple of the estimate, after some steps.
-func (e estimate) climb(steps float64) float64 {
+// guess returns an estimate that rests on nothing, and so is soon left behind.
+func (e estimate) guess(qps float64) estimate {
+	return estimate{qps: qps, raised: e.raised, since: e.since}
+}
+
+// multiple returns the rate as a multiple of the estimate, after some steps.
+func (e estimate) multiple(steps float64) float64 {
 	const farEnough = 60 // for any rate, and short of an overflow
 	if !e.measured() {
 		return math.Pow(growth, min(steps, farEnough))
@@ -58,57 +79,65 @@ func (e estimate) climb(steps float64) float64 {
 	return (1 - margin + margin*(math.Pow(steepness, horizons)-1)/(steepness-1)) * math.Pow(tail, beyond)
 }
 
-var growth, tail, knee, plausible, deepestCut = 1.3, 1.2, 2.0, 3.0, 8.0
-
-// busy returns the sample without its slack. Low demand and the law's own waits are no evidence
-// of a limit, so such time counts only as far as it agrees with the rate expected.
-func (s sample) busy(expected float64) sample {
-	seconds := s.seconds - s.slack
-	if expected > 0 {
-		seconds = min(max(s.calls/expected, seconds), s.seconds)
+// revise returns the estimate after a measurement. item is the calls in an item, and noise the
+// share of calls that is refused at any rate.
+func (e estimate) revise(now time.Time, s sample, c climb, item, noise float64) estimate {
+	if s.padding > maxPadding*s.seconds {
+		if e.measured() {
+			return e
+		}
+		return e.guess(s.rate() / 2)
 	}
-	return sample{calls: s.calls, seconds: seconds, slack: s.slack}
-}
-
-func (e estimate) agrees(s sample, item, noise float64) bool {
-	expected := e.qps * (1 - noise) * s.seconds
-	return e.measured() && math.Abs(s.calls-expected) <= item+tolerance*expected
-}
-
-// revise returns the estimate after a measurement. item is the calls in an item, and noise
-// the share of calls that is refused at any rate.
-func (e estimate) revise(s sample, steps, item, noise float64) estimate {
+	scant := s.calls < 2*item && s.refusals >= manyRefusals
+	s = sample{calls: s.calls + min(s.wasted, s.calls), seconds: s.seconds + s.padding, refusals: s.refusals}
 	measured := s.rate() / (1 - noise)
 	switch {
-	case measured < e.qps/deepestCut:
-		return estimate{qps: e.qps / deepestCut}
-	case e.agrees(s, item, noise) && s.slack > item/measured:
-		e.horizon *= 2
-		e.evidence = e.evidence.times(2)
-	case e.measured() && e.climb(steps)*e.qps > late*measured:
-		if e.horizon <= 2*minHorizon {
-			s.seconds /= math.Pow(e.climb(steps)*e.qps/measured, jump)
-			s = s.times(fewItems * item / s.calls)
-		}
-		e.evidence = s
-		e.horizon = min(e.horizon/4, 2*minHorizon)
-	case !e.agrees(s, item, noise):
-		e.evidence = s
-		e.horizon = 2 * minHorizon
-	case steps >= e.horizon:
-		e.evidence = e.evidence.times(fading).plus(s)
-		e.horizon *= 4
-	default:
-		e.evidence = e.evidence.times(min(fading, 2*s.calls/e.evidence.calls)).plus(s)
-		e.horizon *= earlyFactor
+	case noise >= lightNoise && measured < noisyCut*e.qps:
+		return e.guess(noisyCut * e.qps)
+	case scant:
+		return e.guess(measured)
+	case !e.measured() && !e.raised && c.reached > guessOvershoot*measured && s.refusals < manyRefusals/2:
+		// The limit lies between the two, so go half way on a logarithmic scale.
+		e.raised = true
+		return e.guess(math.Sqrt(measured * min(c.reached, outgrown*measured) / 2))
 	}
-	e.qps = e.evidence.rate() / (1 - noise)
-	longest := min(max(horizonSeconds*e.qps/item, slowHorizon), maxHorizon, hev*e.evidence.calls/item)
-	if noise > 0 {
-		longest = min(longest, slowHorizon)
+	boost := e.weigh(s, c, measured, item)
+	e.qps = boost * e.evidence.rate() / (1 - noise)
+	e.raised = false
+	if e.since.IsZero() {
+		e.since = now
 	}
-	e.horizon = max(min(e.horizon, longest), minHorizon)
+	longest := max(horizonTime.Seconds(), horizonAge*now.Sub(e.since).Seconds()) * e.qps / item
+	if noise > 0 { // then a cut may be by chance, and has to be cheap
+		longest = 0
+	}
+	e.horizon = max(min(e.horizon, max(longest, slowHorizon), maxHorizon, e.evidence.calls/item), minHorizon)
 	return e
 }
 
-var late, jump, earlyFactor, hev = 2.0, 0.33, 0.75, 1.0
+// weigh adds a sample to the evidence and sets the horizon. It returns the multiple of the
+// evidence's rate at which the next climb is to start.
+func (e *estimate) weigh(s sample, c climb, measured, item float64) (boost float64) {
+	boost = 1
+	overflowed := c.reached > measured*overshoot*math.Sqrt(maxHorizon/e.horizon) && e.evidence.calls >= trusted*item ||
+		c.reached > 2*measured && measured > differs*e.qps
+	switch {
+	case !e.measured() || s.rate() < e.evidence.rate()/2:
+		e.evidence = s
+		e.horizon = s.calls / item / 2
+	case overflowed:
+		// What the upstream's bucket could not hold was not measured.
+		boost = min(math.Sqrt(c.reached/measured/growth), max(measured/e.qps, maxBoost))
+		e.evidence = s
+		e.horizon = 2 * minHorizon
+	default:
+		weight := min(fading, max(s.calls, slowHorizon*item)/e.evidence.calls)
+		e.evidence = sample{calls: e.evidence.calls*weight + s.calls, seconds: e.evidence.seconds*weight + s.seconds}
+		if c.steps >= e.horizon || e.qps > differs*measured {
+			e.horizon *= horizonGrowth
+		} else {
+			e.horizon *= fading
+		}
+	}
+	return boost
+}

@@ -1,19 +1,19 @@
 // Package law learns the rate that an upstream allows, from the calls that start
-// and the calls that are refused. It reads no clock, and knows nothing of keys or
-// breakers.
+// and the calls that are refused. It reads no clock, and knows nothing of keys.
 //
-// It has three rules, one to a file:
+// It has three rules:
 //
-//   - Measure (estimate.go). A refusal shows that the upstream has nothing left. So
-//     the calls served between two refusals, over the time between them, are its limit.
-//   - Climb (law.go). After each cut the rate stays just under the estimate for a
-//     horizon, and then rises ever faster until it meets the limit again.
-//   - Test a fall (noise.go). If the estimate keeps falling, a few calls go at half
-//     of it. A limit serves them all. Refusals among them are noise: the fall is
-//     undone, and that share of refusals is tolerated.
+//   - Measure (window.go). A refusal shows that the upstream has nothing left. So the
+//     calls served between two refusals, over the time between them, are a rate that it
+//     can keep up.
+//   - Climb (estimate.go). After each cut the rate stays at that estimate for a horizon,
+//     and then rises ever faster until it meets the limit again.
+//   - Tell noise from a limit (noise.go). A limit never refuses calls that are sent at a
+//     rate it has kept up. If they are refused all the same, that share of refusals is
+//     noise, and it is tolerated.
 //
-// Horizons count items, so that the law behaves alike at any rate. An item is the
-// calls that one piece of work makes.
+// The law counts in items, so that it behaves alike at any rate. An item is the calls
+// that one piece of work makes.
 package law
 
 import (
@@ -23,81 +23,98 @@ import (
 )
 
 const (
-	// margin is how far under the estimate a climb starts.
-	margin = 0.025
-	// steepness is the factor by which the climb gains on the margin in each horizon.
-	// It is high so that a limit that was lifted is soon left behind.
-	steepness = 16
-	// outgrown is the multiple of the estimate beyond which the rate means nothing.
-	outgrown = 32
 	// firstGuess, in items a second, is where a climb starts with no estimate.
 	firstGuess = 4
 	// minStep is the least time that a step of the climb takes, so that at thousands
 	// of items a second it does not outrun the answers. Slow answers lengthen it.
 	minStep = 100 * time.Millisecond
-	// maxSize is the most calls that count as one item.
-	maxSize = 10
-	// memory is the number of items that the running averages cover.
-	memory = 8
-	// The rate is dropped after a calm of this length if it is outgrown, or else of that.
-	shortCalm, longCalm = time.Minute, 5 * time.Minute
+	// maxSize is the most calls that count as one item, and sizeMemory the number of items
+	// that their average size covers.
+	maxSize, sizeMemory = 10, 8
+	// burst is the number of items that may go at once after a lull.
+	burst = 2
+	// maxRest is the most items' time that is left free after a refusal.
+	maxRest = 8
+	// restedItems is the items' time after which no upstream is still in debt from a refusal.
+	restedItems = 6
+	// longHold, in items, is a breaker's hold after which the estimate deserves no long horizon.
+	longHold = 12
+	// doubtBoost is the factor by which an estimate rises when it turns out to be unfounded.
+	doubtBoost = 1.5
+	// A guess is dropped after shortCalm with no refusal. A measured rate is dropped after
+	// longCalm, or after the time of untested items if that is longer.
+	shortCalm, longCalm, untested = time.Minute, 5 * time.Minute, 10 * maxHorizon
 )
 
 // Law is the learned rate of one upstream or tenant. The zero value has no limit.
-// Use ReadyAt and Take for every call, and then Served, Refused or Discard.
+// Use ReadyAt and Take for every call, and then Served, Refused or Refund.
 type Law struct {
 	minQPS float64
 
 	estimate estimate
+	window   window
 	noise    noise
 
 	size float64       // calls in an item, on average
 	lag  time.Duration // from the start of a call to its refusal, on average
 
-	next                  time.Time // when the next call may start
-	steps                 float64   // items started since the climb began
-	began                 time.Time // when it began
-	pausedAt, pausedUntil time.Time
-	paused                bool
-	flight                Mark
-	survivors, fallen     float64
-	refused               time.Time // when the latest refusal came
+	calls int       // started so far
+	last  time.Time // when the latest of them did
+	next  time.Time // when the next may start
+	steps float64   // items started since the climb began
+	began time.Time // when it began
 
-	calls int           // started so far
-	slack time.Duration // so far, in which fewer calls started than the rate allowed
-
-	window window
-	cut    int // the last call started before the latest cut
+	cut     int       // the last call that started before the latest rest
+	refused time.Time // when the latest refusal came
+	run     int       // rests in a row that ended in a refusal
+	extra   float64   // items' time that a rest has lately needed beyond one
 }
 
-// window is the calls since the refusal that the next measurement counts from.
-type window struct {
-	from           Mark
-	lost           float64 // calls that were not served
-	slowed, paused time.Duration
-	wanted         bool
-	refusals       int
-	served         int  // items that are known to have been
-	held           bool // whether a breaker opened after one of those
-}
-
-// Mark is a reading of the law's totals at the start of a call.
+// Mark identifies a call to the law.
 type Mark struct {
-	at    time.Time
-	call  int
-	slack time.Duration
-}
-
-// QPS returns the present rate in calls a second, or zero if there is no limit.
-func (l *Law) QPS(now time.Time) float64 {
-	if l.estimate.qps == 0 {
-		return 0
-	}
-	return max(l.estimate.qps*l.estimate.climb(l.progress(now)), l.minQPS)
+	at   time.Time
+	call int
+	idle time.Duration // the law's total when it started
+	safe bool          // whether it was sent at a rate that the upstream has kept up
 }
 
 // Limited reports whether there is a rate.
 func (l *Law) Limited() bool { return l.estimate.qps > 0 }
+
+// Measured reports whether the rate rests on a measurement, and not on a guess.
+func (l *Law) Measured() bool { return l.estimate.measured() }
+
+// Noise returns the share of calls that is refused at any rate.
+func (l *Law) Noise() float64 { return l.noise.share() }
+
+// QPS returns the present rate in calls a second, or zero if there is no limit.
+func (l *Law) QPS(now time.Time) float64 {
+	switch {
+	case !l.Limited():
+		return 0
+	case l.calls < l.noise.testUntil:
+		return max(l.noise.safeQPS, l.minQPS)
+	}
+	return max(l.estimate.qps*l.estimate.multiple(l.progress(now)), l.minQPS)
+}
+
+// Estimate returns the limit as estimated or guessed, in calls a second, and about
+// how long the rate stays near it. Both are zero if there is no limit.
+func (l *Law) Estimate() (qps float64, horizon time.Duration) {
+	e := l.estimate
+	if e.qps == 0 {
+		return 0, 0
+	}
+	return e.qps, times.Seconds(max(e.horizon, minHorizon) * max(l.item()/e.qps, l.step().Seconds()))
+}
+
+// ReadyAt returns the time of the next call, which may be in the past.
+func (l *Law) ReadyAt() time.Time {
+	if !l.Limited() {
+		return time.Time{}
+	}
+	return l.next
+}
 
 // SetMinQPS sets the lowest rate learned, in calls a second.
 func (l *Law) SetMinQPS(now time.Time, qps float64) {
@@ -119,118 +136,76 @@ func (l *Law) item() float64 { return max(l.size, 1) }
 
 // gap returns the time that some calls take at the present rate.
 func (l *Law) gap(now time.Time, calls float64) time.Duration {
-	if l.estimate.qps == 0 {
+	if !l.Limited() {
 		return 0
 	}
 	return times.Seconds(calls / l.QPS(now))
 }
 
-// Estimate returns the limit as estimated or guessed, in calls a second, and about
-// how long the rate takes to climb back to it. Both are zero if there is no limit.
-func (l *Law) Estimate() (qps float64, horizon time.Duration) {
-	e := l.estimate
-	if e.qps == 0 {
-		return 0, 0
-	}
-	return e.qps, times.Seconds(max(e.horizon, minHorizon) * max(l.item()/e.qps, l.step().Seconds()))
-}
-
-// Measured reports whether the rate rests on a measurement, and not on a guess.
-func (l *Law) Measured() bool { return l.estimate.measured() }
-
-// Noise returns the share of calls that may well be refused at any rate.
-func (l *Law) Noise() float64 {
-	if l.calls <= l.noise.trial.last && l.calls > 0 {
-		return max(l.noise.share(), 0.4)
-	}
-	return l.noise.share()
-}
-
-// ReadyAt returns the time of the next call, which may be in the past.
-func (l *Law) ReadyAt() time.Time {
-	if l.estimate.qps == 0 {
-		return time.Time{}
-	}
-	return l.next
-}
-
-// Take counts the start of a call. With steady set, a refusal would waste much
-// work, so a well-measured rate does not climb.
+// Take counts the start of a call. With steady set, a refusal would waste much work, so a
+// well-measured rate does not climb.
 func (l *Law) Take(now time.Time, steady bool) Mark {
-	l.calls++
-	m := l.Mark(now)
-	if steady && l.estimate.evidence.calls >= trusted && l.noise.share() == 0 {
+	if steady && l.estimate.evidence.calls >= trusted && l.Noise() < 2*lightNoise {
 		l.steps = 0
 	}
-	gap := l.gap(now, 1)
-	if slow := l.noise.take(l.calls); slow > 0 {
-		slowGap := max(gap, times.Seconds(1/max(slow, l.minQPS)))
-		l.window.slowed += slowGap - gap
-		gap = slowGap
+	qps, gap := l.QPS(now), l.gap(now, 1)
+	switch {
+	case l.calls < l.noise.testUntil:
 		l.restart(now)
-	} else if now.Sub(l.next) < max(gap, times.CatchUp) { // a rate that holds nothing back is not tested
+	case now.Sub(l.next) < max(gap, times.CatchUp): // a rate that holds nothing back is not put to the test
 		l.steps = min(l.steps, l.progress(now)+1) + 1/l.item()
 	}
-	l.next = times.Later(l.next, now.Add(-times.CatchUp)).Add(gap)
+	l.calls++
+	m := l.Mark(now)
+	m.safe = l.noise.take(l.safe(now, qps))
+	l.last = now
+	credit := max(l.gap(now, (burst-1)*l.item()), times.CatchUp)
+	l.next = times.Later(l.next, now.Add(-credit)).Add(gap)
 	return m
+}
+
+// safe reports whether a call that starts now, at the given rate, is one that a limit would serve.
+func (l *Law) safe(now time.Time, qps float64) bool {
+	n := &l.noise
+	if l.run > 0 && n.best*now.Sub(l.last).Seconds() >= restedItems*l.item() {
+		return qps > 0
+	}
+	// Just after a refusal the upstream may be in debt, or busy with calls from before.
+	settled := float64(l.calls-l.cut) > l.item() && now.Sub(l.refused) > l.lag || l.Noise() > 0
+	return settled && qps > 0 && qps <= max(n.safeQPS, min(n.best, l.estimate.qps))
 }
 
 // Mark returns a mark for a call that started at the given time with no Take.
 func (l *Law) Mark(started time.Time) Mark {
-	return Mark{at: started, call: l.calls, slack: l.slack}
+	return Mark{at: started, call: l.calls, idle: l.window.idle}
 }
-
-// Idle says that nobody had a call to make from the given time until now.
-func (l *Law) Idle(since, now time.Time) {
-	l.slack += max(now.Sub(times.Later(since, l.next)), 0)
-}
-
-// Wanted says that the time since the last refusal was spent waiting, and not idle.
-func (l *Law) Wanted() { l.window.wanted = true }
 
 // Served counts a call that shows that its item is served.
 func (l *Law) Served(now time.Time, m Mark) {
-	if l.noise.settle(m.call) {
+	l.window.serve(m)
+	// Light noise cannot have made a well-founded estimate fall far.
+	if l.noise.confirm(m) && (l.Noise() >= lightNoise || l.estimate.evidence.calls < trusted*l.item()) {
 		l.Doubt(now)
 	}
-	if m.at.After(l.pausedAt) && m.call > l.window.from.call {
-		l.window.served++
-	} else if !m.at.After(l.pausedAt) && !m.at.Before(l.flight.at) && !l.Measured() && l.Limited() {
-		// It was under way beside the calls that opened the breaker, so the upstream is not as
-		// empty as they made it look.
-		l.survivors++
-		l.estimate.qps = max(l.estimate.qps, l.survivors/now.Sub(l.flight.at).Seconds()*flightShare)
-		if l.survivors >= 3 && 3*l.survivors >= l.fallen {
-			l.noise.presume(l.survivors, l.fallen, l.item(), l.calls)
-		}
-	}
 }
-
-var flightShare = 0.5
 
 // Finished counts an item that made some calls and was not refused.
 func (l *Law) Finished(calls int) {
+	size := min(float64(calls), maxSize)
 	if l.size == 0 {
-		l.size = min(float64(calls), maxSize)
-		if !l.Measured() && l.estimate.qps == firstGuess {
+		l.size = size
+		if l.estimate.qps == firstGuess { // it was made before the size was known
 			l.estimate.qps *= l.item()
 		}
 	}
-	l.size += (min(float64(calls), maxSize) - l.size) / memory
+	l.size += (size - l.size) / sizeMemory
 }
 
-// Discard counts a call that says nothing of the limit, because it was not made or
-// somebody else answers for its refusal.
-func (l *Law) Discard(m Mark) {
-	l.noise.trial.discarded |= l.noise.trial.bit(m.call) &^ l.noise.trial.refused
-	if m.call > l.window.from.call {
-		l.window.lost++
-	}
-}
-
-// Refund discards a call that was not made, and gives its token back.
+// Refund counts a call that says nothing of the limit, because it was not made or somebody
+// else answers for its refusal, and gives its token back.
 func (l *Law) Refund(now time.Time, m Mark) {
-	l.Discard(m)
+	l.window.lose(m)
+	l.noise.discard(m)
 	l.next = times.Later(l.next.Add(-l.gap(now, 1)), now)
 }
 
@@ -240,92 +215,62 @@ type Lesson int
 // The lessons.
 const (
 	Noise Lesson = iota // it is within what the upstream refuses at any rate
-	Noted               // it may be a limit, and changed nothing yet
-	Cut                 // it cut the rate
+	Noted               // it may be a limit, and has not changed the estimate
+	Cut                 // it has changed the estimate
 )
 
-// Refused learns from a refusal.
-func (l *Law) Refused(now time.Time, m Mark) Lesson {
+// Refused learns from a refusal. partial says that the call stands for a whole item, which may
+// have been served in part.
+func (l *Law) Refused(now time.Time, m Mark, partial bool) Lesson {
 	l.refused = now
 	l.lag += (now.Sub(m.at) - l.lag) / 2
-	if l.noise.explains(m.call, l.calls) && !l.noise.stale(l.calls) {
-		l.Discard(m)
+	switch {
+	case l.noise.explains(m, l.calls):
+		l.window.lose(m)
 		return Noise
+	case m.call <= l.cut && l.Limited(): // workers that fail together count once
+		l.window.straggle(m)
+		return Noted
+	case l.window.slack(m):
+		l.window.open(m)
+		return Noted
 	}
-	if !m.at.After(l.pausedAt) {
-		l.fallen++
-	}
-	w, e := &l.window, l.estimate
-	s := l.since(m)
-	straggler := m.call <= l.cut && l.Limited() // workers that fail together cut once
-	lull := !w.wanted && s.slack > s.seconds/5 && !straggler
-	if w.from.at.IsZero() || lull || w.served == 0 && (straggler || l.paused && !w.wanted) && m.call > w.from.call {
-		*w = window{from: m}
-		if lull {
-			l.restart(now)
+	lesson := Noted
+	if s, ok := l.window.close(m, l.item(), l.step()); ok {
+		if partial {
+			s.wasted = waste * float64(s.refusals)
 		}
-		return Noted
+		before := l.estimate
+		l.estimate = l.estimate.revise(now, s, climb{l.QPS(now), l.progress(now)}, l.item(), l.Noise())
+		l.estimate.qps = max(l.estimate.qps, l.minQPS)
+		l.noise.test(l.estimate, before, s, l.item(), l.calls)
+		lesson = Cut
 	}
-	l.Discard(m)
-	if straggler {
-		return Noted
+	if l.Limited() {
+		l.rest(now, m)
 	}
-	w.refusals++
-	noise, elapsed := l.noise.share(), s.seconds
-	if w.wanted {
-		s.slack = 0
-	}
-	if !w.held && !w.wanted {
-		s.slack += w.paused.Seconds()
-	}
-	s.slack += w.slowed.Seconds()
-	s = s.busy(e.qps * (1 - noise))
-	enough := s.calls >= fewItems*l.item() && s.seconds >= 2*l.step().Seconds() || (w.held || w.wanted) && w.refusals >= manyRefusals && s.calls > 0
-	if !enough {
-		if !l.Limited() {
-			return Noted
-		}
-		l.lower(now)
-		return Noted
-	}
-	sending := l.QPS(now)
-	if !l.Limited() {
-		sending = (s.calls + w.lost) / s.seconds
-	}
-	served := s.calls
-	s.calls += wasted * min(float64(w.refusals), served)
-	*w = window{from: m}
-	l.estimate = e.revise(s, l.progress(now), l.item(), noise)
-	if l.estimate.measured() {
-		l.noise.watch(l.estimate, e, sending, served, elapsed, l.item(), l.calls)
-	}
-	return l.lower(now)
+	return lesson
 }
 
-var manyRefusals, wasted = 6, 0.5
-
-// lower begins a climb from the estimate, and leaves the upstream an item's time to recover.
-func (l *Law) lower(now time.Time) Lesson {
-	skips := skip
-	if !l.Measured() {
-		skips = skip0
+// rest leaves the upstream time to recover, and begins a new climb. Some upstreams charge for
+// a refusal, so the rest doubles while it proves too short, and the next starts out longer.
+func (l *Law) rest(now time.Time, m Mark) {
+	// A longer rest fades once it is not needed. outage rests in a row show that none would do.
+	const fading, outage = 0.8, 4
+	if float64(m.call-l.cut) > l.item() {
+		if l.run > 0 && l.run < outage && l.Measured() {
+			l.extra = min(2*l.extra+1, maxRest)
+		} else {
+			l.extra *= fading
+		}
+		l.run = 0
+	} else {
+		l.run = min(l.run+1, outage)
 	}
-	l.estimate.qps = max(l.estimate.qps, l.minQPS)
 	l.cut = l.calls
 	l.restart(now)
-	l.next = times.Later(l.next, now.Add(l.gap(now, l.item()*skips)))
-	return Cut
-}
-
-var skip, skip0 = 2.0, 1.5
-
-// since returns what was served from the anchor up to a refused call.
-func (l *Law) since(m Mark) sample {
-	return sample{
-		calls:   max(float64(m.call-l.window.from.call-1)-l.window.lost, 0),
-		seconds: max(m.at.Sub(l.window.from.at).Seconds(), 0),
-		slack:   max(m.slack-l.window.from.slack, 0).Seconds(),
-	}
+	items := min((1+l.extra)*float64(int(1)<<l.run), maxRest)
+	l.next = times.Later(l.next, now.Add(times.Seconds(items*l.item()/l.estimate.qps)))
 }
 
 func (l *Law) restart(now time.Time) {
@@ -333,71 +278,68 @@ func (l *Law) restart(now time.Time) {
 	l.began = now
 }
 
-// Pause says that all calls are held for now. They resume on a climb, from the
-// estimate or else from a guess.
-func (l *Law) Pause(now, until time.Time, first Mark, refused int) {
-	l.noise.abandon()
-	if !l.paused {
-		l.paused, l.pausedAt, l.flight, l.survivors = true, now, first, 0
-		l.fallen = float64(refused)
-		l.window.held = l.window.served > 0 && l.Limited()
-		if !l.window.held {
-			l.window.served = 0
-		}
-	}
+// Pause says that a breaker holds all calls until the given time. They resume on a climb, from
+// the estimate or else from a guess.
+func (l *Law) Pause(now, until time.Time) {
 	if !l.Limited() {
 		l.estimate = estimate{qps: max(firstGuess*l.item(), l.minQPS)}
 		l.cut = l.calls
 	}
 	// A long hold shows that the upstream has changed, or that its limit is no rate.
-	if until.Sub(l.pausedAt) > l.gap(now, longHold*l.item()) {
+	if l.window.pause(now, until) > l.gap(now, longHold*l.item()) {
 		l.estimate.horizon = min(l.estimate.horizon, minHorizon)
 	}
-	l.pausedUntil = until
+	l.noise.pause()
 	l.restart(until)
 }
 
-// Resume says that a pause is over.
+// Resume says that the breaker has closed.
 func (l *Law) Resume(now time.Time) {
-	if l.paused {
-		took := max(times.Sooner(now, l.pausedUntil).Sub(times.Later(l.window.from.at, l.pausedAt)), 0)
-		if now.Before(l.pausedUntil) {
-			l.window.slowed += took
-		} else {
-			l.window.paused += took
-		}
-	}
-	l.paused = false
+	l.window.resume(now)
+	l.noise.pauses = 0
+	l.next = times.Later(l.next, now)
 	l.restart(now)
 }
 
-// Doubt undoes the latest fall of the estimate, which had another cause than a limit.
+// Presume says that of the calls under way when a breaker opened, some were served after all,
+// within the given time. With nothing measured yet, that is a better guess than any other.
+func (l *Law) Presume(served, refused int, took time.Duration) {
+	if l.Limited() && !l.Measured() {
+		l.estimate.qps = max(l.estimate.qps, float64(served)/max(took, minStep).Seconds()/2)
+		l.noise.presume(float64(served), float64(refused), l.item(), l.calls)
+	}
+}
+
+// Doubt says that the latest refusals had another cause than a limit. The estimate becomes a
+// guess, which is soon left behind.
 func (l *Law) Doubt(now time.Time) {
-	if l.estimate.qps > 0 {
-		l.estimate = estimate{qps: max(l.estimate.qps, l.noise.peak, l.noise.undo)}
-		l.window = window{}
+	if l.Limited() {
+		l.estimate = l.estimate.guess(l.estimate.qps * doubtBoost)
+		l.window.open(Mark{})
+		l.run, l.extra = 0, 0
 		l.restart(now)
 		l.next = times.Sooner(l.next, now.Add(l.gap(now, 1)))
 	}
 }
 
-// Relax lifts the limit if the rate has far outgrown it, or if it has gone untested
-// for long. Call it from time to time.
+// Relax lifts the limit if it has gone untested for long. Call it from time to time.
 func (l *Law) Relax(now time.Time) {
 	calm := now.Sub(l.began)
-	if l.estimate.qps > 0 && (calm > shortCalm && (!l.estimate.measured() || l.estimate.climb(l.progress(now)) > outgrown) && now.Sub(l.next) > 0 ||
+	guess := !l.Measured() || l.estimate.multiple(l.progress(now)) > outgrown
+	if l.Limited() && (guess && calm > shortCalm && now.After(l.next) ||
 		calm > max(longCalm, times.Seconds(untested*l.item()/l.estimate.qps))) {
 		l.Lift()
 	}
-	if l.estimate.qps == 0 && now.Sub(l.refused) > longCalm {
+	if !l.Limited() && now.Sub(l.refused) > longCalm {
 		l.noise = noise{}
 	}
 }
 
 // Lift forgets the rate.
 func (l *Law) Lift() {
-	l.noise.abandon()
-	l.noise.peak, l.noise.undo = 0, 0
-	l.estimate, l.window, l.next = estimate{}, window{}, time.Time{}
-	l.Resume(l.began)
+	l.estimate = estimate{}
+	l.window = window{idle: l.window.idle}
+	l.noise.safeQPS, l.noise.best, l.noise.testUntil = 0, 0, 0
+	l.next = time.Time{}
+	l.run, l.extra = 0, 0
 }

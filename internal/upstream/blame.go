@@ -83,9 +83,15 @@ func (u *Upstream) blame(now time.Time, r refusal) {
 		r.progress = k.progresses(r.calls)
 		if k.refuse(now, r, scope) {
 			k.run = scope.run.number
-			u.excuse(now, r)
+			scope.run.atFault++
+			if scope.run.atFault > 1 && scope.paced() && k.strikes <= maxStrikes { // it may be the limit after all
+				scope.law.Refused(now, r.ticket.mark(scope), r.ticket.unguarded)
+			} else {
+				u.excuse(now, r)
+			}
 			return
 		}
+		r.stale = k.strikes > maxStrikes+scope.byChance()
 		u.suspectTenant(now, r, scope)
 		scope = u.answerable(r.Caller)
 		k.run = scope.run.number

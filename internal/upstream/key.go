@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"math"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
@@ -13,7 +14,7 @@ const (
 	// A key at fault backs off as if it had been refused faultRefusals times, for about a second.
 	// After lastingRefusals its trouble is worth a line in the log.
 	faultRefusals, lastingRefusals = 8, 10
-	// It stays under half the time since the first refusal plus graceBackoff, so that the
+	// A backoff stays under half the time since the first refusal plus graceBackoff, so that the
 	// end of the trouble is never noticed much later than with quick retries.
 	graceBackoff = 3 * time.Second
 	maxBackoff   = 10 * time.Minute
@@ -25,6 +26,8 @@ const (
 	forgetKey = time.Hour
 	// longWork is the number of calls from which a refusal wastes much work.
 	longWork = 10
+	// manyCalls is more than a client makes to find a registry and log in.
+	manyCalls = 5
 )
 
 // key is what is known of a key from its first refusal until it is served.
@@ -36,8 +39,9 @@ type key struct {
 	first, last time.Time // its first refusal and its latest
 	retryAfter  time.Duration
 	refusals    int
-	acquittals  int
-	strikes     int     // refusals with others served in between
+	grace       int     // refusals that do not lengthen its backoff, since chance explains them
+	strikes     int     // refusals since a key at fault was last served after all
+	acquittals  int     // the scope's count of those, when strikes began
 	spread      float64 // from 0 to 1, so that keys refused together do not return together
 
 	calls, mostCalls int // served before the latest refusal, and before any
@@ -60,7 +64,7 @@ func (u *Upstream) key(now time.Time, id uint64) *key {
 // progresses reports whether this is long work that was refused at another point than last
 // time. A bad key is refused at the same point, and a limit stops it anywhere.
 func (k *key) progresses(calls int) bool {
-	return calls > 0 && calls != k.calls && max(calls, k.mostCalls) >= longWork
+	return calls > 0 && calls != k.calls && max(calls, k.mostCalls) >= manyCalls
 }
 
 // refuse counts a refusal, and reports whether the key answers for it alone.
@@ -69,11 +73,19 @@ func (k *key) refuse(now time.Time, r refusal, scope *limiter) bool {
 		*k = key{first: now, spread: k.spread, mostCalls: k.mostCalls}
 	}
 	if k.acquittals != scope.acquittals {
-		k.acquittals, k.atFault, k.strikes, k.scope = scope.acquittals, false, 0, nil
+		k.acquittals = scope.acquittals
+		k.atFault = false
+		k.strikes = 0
+		k.scope = nil
+	}
+	k.grace = 0
+	if !k.atFault {
+		k.grace = scope.byChance() / 2
 	}
 	k.last = now
 	k.retryAfter = r.retryAfter
 	k.refusals++
+	k.strikes++
 	k.calls = r.calls
 	k.mostCalls = max(k.mostCalls, r.calls)
 	k.event = false
@@ -81,7 +93,6 @@ func (k *key) refuse(now time.Time, r refusal, scope *limiter) bool {
 		return k.atFault
 	}
 	scope.tally.refused++
-	k.strikes++
 	if k.scope != scope {
 		k.scope = scope
 		k.suspicion = suspicion{base: scope.tally}
@@ -105,7 +116,8 @@ func (k *key) until(c Config) time.Time {
 		longest = max(maxBackoff/2, backoff)
 	}
 	const spread = 0.25
-	backoff = times.Seconds(min(backoff.Seconds()*float64(int(1)<<min(k.refusals-1, 30)), longest.Seconds()) * (1 - spread*k.spread))
+	doubled := math.Ldexp(backoff.Seconds(), max(k.refusals-1-k.grace, 0))
+	backoff = times.Seconds(min(doubled, longest.Seconds()) * (1 - spread*k.spread))
 	if k.event {
 		backoff = min(backoff, eventBackoff)
 	}

@@ -46,6 +46,8 @@ type Ticket struct {
 	limiters [2]*limiter
 	marks    [2]law.Mark
 	claim    quota.Claim
+	// unguarded says that the call stands for a whole attempt, whose requests no guard has counted.
+	unguarded bool
 }
 
 // Started returns when the call was let go.
@@ -184,9 +186,11 @@ func (p *Permit) Late(started time.Time) (t Ticket) {
 	p.underWay++
 	if p.Prepaid() {
 		t, p.prepaid = *p.prepaid, nil
-		return t
+	} else {
+		t.started = started
 	}
-	return Ticket{started: started}
+	t.unguarded = true
+	return t
 }
 
 // Answer is how a call ended. The zero value says nothing about the upstream.

@@ -4,47 +4,21 @@ import (
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/circuit"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
 )
 
-const (
-	// witnessDelay lets the keys that a trip holds gather before a witness is picked.
-	witnessDelay = 20 * time.Millisecond
-	// newcomerDelay is how long after a trip a key has to arrive to be a newcomer, and
-	// not part of the same backlog.
-	newcomerDelay = 100 * time.Millisecond
-	// A key that has arrived since the latest refusal may be a witness this long after it, or
-	// after that if the upstream has asked for the wait.
-	newcomerGap, askedNewcomerGap = 4 * time.Second, 15 * time.Second
-	// sameDeadline is how far two Retry-Afters can be apart that count down to one moment.
-	sameDeadline = 2500 * time.Millisecond
-	// longHold is a Retry-After that is worth more witnesses than the first few.
-	longHold = 2 * time.Minute
-	// suspectTenant outweighs any number of refusals of the key itself.
-	suspectTenant = 1 << 16
-	// maxSuspects bounds the tenants that one trip keeps in mind.
-	maxSuspects = 1024
-)
-
-// Pick is where in the order of arrival a probe comes from. Bad keys tend to arrive
-// together, so it is not always the front.
-type Pick uint8
-
-// The picks.
-const (
-	First Pick = iota
-	Last
-	Random
-)
+// maxSuspects bounds the tenants that one trip keeps in mind.
+const maxSuspects = 1024
 
 // trip is what is known of why a breaker opened.
 type trip struct {
-	cause     cause
-	started   time.Time      // when the first of the refused calls did
-	tenants   map[string]int // the keys of each that were refused
-	probes    int            // sent so far, witnesses included
-	witnesses circuit.Witnesses
-	strangers circuit.Witnesses // those of them that were of tenants which had not been refused
+	cause   cause
+	started time.Time      // when the first of the refused calls did
+	tenants map[string]int // the keys of each that were refused
+	probes  int            // sent so far, witnesses included
+	// refused and survived count the permits that were under way with them, by how they ended.
+	refused, survived int
+	witnesses         circuit.Witnesses
+	strangers         circuit.Witnesses // those of them that were of tenants which had not been refused
 	// confirmed says that a later Retry-After ended when the first did, so they are not each key's own.
 	confirmed bool
 	served    int // permits since the breaker closed
@@ -74,7 +48,7 @@ func (t *trip) suspect(tenant string) {
 func (l *limiter) open(now time.Time, r refusal, retryAfter time.Duration) {
 	if l.circuit.Closed() {
 		relapse := l.trip.probes > 0 && l.trip.served < l.u.config.Threshold
-		l.trip = trip{tenants: l.trip.tenants, started: l.run.started}
+		l.trip = trip{tenants: l.trip.tenants, started: l.run.started, refused: l.run.keys}
 		switch {
 		case r.Unowned:
 			l.trip.cause = byCaller
@@ -91,73 +65,21 @@ func (l *limiter) open(now time.Time, r refusal, retryAfter time.Duration) {
 
 func (l *limiter) pause(now time.Time) {
 	if !l.u.config.AdaptiveDisabled {
-		l.law.Pause(now, l.circuit.Until(), l.run.first, l.run.keys)
+		l.law.Pause(now, l.circuit.Until())
 	}
 	l.u.eased = true // a witness may go
 }
 
-// witnessAt returns when a key that has not been refused may call in spite of the cooldown,
-// to show whether the hold is too wide. It is zero if the key would show nothing new.
-func (l *limiter) witnessAt(now time.Time, c Caller) time.Time {
-	t, opened := &l.trip, l.circuit.Opened()
-	if c.Since.IsZero() || t.cause == byReplica {
-		return time.Time{}
+// survive takes a call that was under way beside those that opened the breaker, and was served.
+// So the upstream is not as empty as they made it look.
+func (l *limiter) survive(now time.Time) {
+	t := &l.trip
+	t.survived++
+	l.law.Presume(t.survived, t.refused, now.Sub(t.started))
+	if t.cause == byKeys {
+		t.cause = byChance
+		l.u.eased = true
 	}
-	at := times.Later(times.Later(t.witnesses.ReadyAt(), l.circuit.ProbeAt()), opened.Add(witnessDelay))
-	asked := l.circuit.Asked()
-	if t.cause != byCaller && !t.confirmed && c.Since.Sub(opened) > newcomerDelay && c.Since.After(l.last) {
-		gap := newcomerGap
-		if asked {
-			gap = askedNewcomerGap
-		}
-		at = times.Sooner(at, times.Later(l.last.Add(gap), l.circuit.ProbeAt()))
-	}
-	atOnce := circuit.AtOnce
-	if t.witnesses.Sent() < l.byChance() {
-		at, atOnce = times.Later(l.circuit.ProbeAt(), opened.Add(witnessDelay)), l.byChance()
-	}
-	switch {
-	case t.tenants[c.Tenant] == 0: // of another tenant
-		return times.Sooner(at, times.Later(times.Later(t.strangers.ReadyAt(), l.circuit.ProbeAt()), opened.Add(witnessDelay)))
-	case t.cause == byCaller:
-		return time.Time{}
-	case asked && (t.witnesses.Sent() < atOnce || l.circuit.Until().Sub(now) > longHold):
-		return at
-	case t.cause == byChance && t.witnesses.Sent() < atOnce:
-		return at
-	case t.cause == byRelapse && t.witnesses.Sent() == 0:
-		return at
-	case c.Since.Sub(opened) > newcomerDelay:
-		return times.Later(at, l.last.Add(l.u.config.MinCooldown))
-	}
-	return time.Time{}
-}
-
-func (l *limiter) pick(now time.Time) Pick {
-	switch {
-	case l.circuit.Asked() && !now.Before(l.circuit.Until()):
-		return First // the upstream said that it would serve now
-	case l.trip.probes%2 == 0:
-		return Last
-	}
-	return Random
-}
-
-// probe counts work that starts, and reports whether it is a witness.
-func (l *limiter) probe(now time.Time, c Caller) (witness bool) {
-	l.circuit.Start(now)
-	if l.circuit.Closed() {
-		return false
-	}
-	l.trip.probes++
-	witness = now.Before(l.circuit.Until())
-	if witness {
-		l.trip.witnesses.Take(now)
-		if l.trip.tenants[c.Tenant] == 0 {
-			l.trip.strangers.Take(now)
-		}
-	}
-	return witness
 }
 
 // close ends a trip, since a call that started at the given time has been served.
@@ -168,7 +90,7 @@ func (l *limiter) close(now time.Time, c Caller, started time.Time) {
 	}
 	l.circuit.Served(now, l.u.config.Limits)
 	l.law.Resume(now)
-	if early && l.trip.cause == byRelapse {
+	if early && l.trip.cause == byRelapse { // it was a run of bad keys
 		l.law.Doubt(now)
 	}
 	l.trip.served = 0
