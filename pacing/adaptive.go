@@ -7,8 +7,12 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
 )
 
-// lull is how long a token has to go unused for that time to count as idle.
-const lull = time.Second
+const (
+	// lull is how long a token has to go unused for that time to count as idle.
+	lull = time.Second
+	// longestSearchGap is the longest time between calls that is taken for a backoff.
+	longestSearchGap = 10 * time.Minute
+)
 
 // Adaptive learns the rate that an upstream allows. It has no limit until the
 // first refusal, and lets go again once refusals have stopped for long.
@@ -25,10 +29,11 @@ type Adaptive struct {
 	// MinQPS is the lowest rate learned, in calls a second.
 	MinQPS float64
 
-	law     law.Law
-	latest  law.Mark  // the call that a report is taken to be about
-	started time.Time // when that call did
-	excused int       // items to go until the latest excuse is forgotten
+	law          law.Law
+	latest       law.Mark  // the call that a report is taken to be about
+	started      time.Time // when that call did
+	sinceRefusal int       // calls started
+	excused      int       // items to go until the latest excuse is forgotten
 
 	_ []struct{} // an Adaptive has never been comparable
 }
@@ -50,7 +55,8 @@ func (a *Adaptive) ReadyAt() time.Time { return a.law.ReadyAt() }
 // Take counts the start of a call. One taken early is a debt that delays the next.
 func (a *Adaptive) Take(now time.Time) {
 	a.law.SetMinQPS(now, a.MinQPS)
-	if !a.started.IsZero() && now.Sub(times.Later(a.started, a.ReadyAt())) > lull {
+	a.sinceRefusal++
+	if !a.searching() && !a.started.IsZero() && now.Sub(times.Later(a.started, a.ReadyAt())) > lull {
 		a.law.Idle(a.started, now)
 	}
 	a.latest = a.law.Take(now, false)
@@ -94,6 +100,7 @@ func (a *Adaptive) mark(now time.Time) Mark {
 // workers that fail together count once. It reports whether it did.
 func (a *Adaptive) Cut(now time.Time, refusal Mark) bool {
 	a.law.SetMinQPS(now, a.MinQPS)
+	a.sinceRefusal = 0
 	lesson := a.law.Refused(now, refusal.call, false)
 	if lesson == law.Noted && !a.law.Limited() {
 		a.law.Pause(now, now)
@@ -120,7 +127,18 @@ func (a *Adaptive) Reopened(now, due, started time.Time) { a.law.Resume(now) }
 
 // Relax lifts the limit if the rate has far outgrown it, or if it has gone untested
 // for long. Call it from time to time.
-func (a *Adaptive) Relax(now time.Time) { a.law.Relax(now) }
+func (a *Adaptive) Relax(now time.Time) {
+	if !a.searching() || now.Sub(a.started) > longestSearchGap {
+		a.law.Relax(now)
+	}
+}
+
+// searching reports whether refusals come close together and nothing is measured yet. The time
+// between calls is then the caller's backoff, and neither idleness nor calm.
+func (a *Adaptive) searching() bool {
+	const few = 4
+	return a.law.Limited() && !a.law.Measured() && a.sinceRefusal <= few
+}
 
 // Reset forgets what has been learned.
 func (a *Adaptive) Reset() { a.law.Lift() }

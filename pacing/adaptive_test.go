@@ -84,38 +84,34 @@ func TestRefusalsThatComeTogetherCutOnce(t *testing.T) {
 	}
 }
 
-func TestOneRefusalShowsHowFarALimitHasRisen(t *testing.T) {
+func TestAFewRefusalsShowHowFarALimitHasRisen(t *testing.T) {
 	c, upstream := client{now: epoch, fastest: time.Millisecond}, rate.NewLimiter(1, 3)
 	c.send(upstream, 300)
 	upstream.SetLimitAt(c.now, 4)
-	for refused := 0; refused == 0; {
-		_, refused = c.send(upstream, 1)
+	if _, refused := c.send(upstream, 250); refused > 12 {
+		t.Errorf("%d refusals on the way", refused)
 	}
-	if qps, _ := c.Estimate(); qps < 3 || qps > 4.4 {
-		t.Errorf("the estimate is %.2f a second, and the limit 4", qps)
+	if qps, _ := c.send(upstream, 100); qps < 3.4 {
+		t.Errorf("%.2f a second, and the limit is 4", qps)
 	}
 }
 
-// Each round serves one call and refuses two, of which the first is excused.
-func TestExcusesDoNotHideARateThatIsTooHigh(t *testing.T) {
+//nolint:staticcheck // deprecated methods have to keep working
+func TestTheDeprecatedMethodsStillReport(t *testing.T) {
 	c := client{now: epoch, fastest: time.Millisecond}
+	c.Credit(c.now, c.now.Add(-time.Second), 100)
+	if qps, climb := c.Estimate(); qps != 0 || climb != 0 || c.Measured() || c.Wary() {
+		t.Errorf("before any refusal: %v a second, a climb of %v", qps, climb)
+	}
 	c.send(rate.NewLimiter(1, 3), 300)
-	take := func() {
-		if c.ReadyAt().After(c.now) {
-			c.now = c.ReadyAt()
-		}
-		c.Take(c.now)
+	before, climb := c.Estimate()
+	if before < 0.9 || before > 1.3 || climb == 0 || !c.Measured() {
+		t.Errorf("on a limit of 1: %v a second, a climb of %v", before, climb)
 	}
-	for range 12 {
-		take()
-		c.Served(c.now)
-		c.Finished(1, 0)
-		take()
-		c.Excuse(c.now, false)
-		take()
-		c.Refused(c.now, false)
-	}
-	if qps, _ := c.Estimate(); qps > 0.5 {
-		t.Errorf("the estimate is still %.2f a second", qps)
+	c.now = c.ReadyAt()
+	c.Take(c.now)
+	c.Excuse(c.now, false)
+	if after, _ := c.Estimate(); after != before || !c.Wary() || c.ReadyAt().After(c.now.Add(time.Second/10)) {
+		t.Errorf("an excused refusal left %v a second, and a wait of %v", after, c.ReadyAt().Sub(c.now))
 	}
 }

@@ -165,7 +165,10 @@ func TestMetrics(t *testing.T) {
 		equal(t, "open later", metric(r.registry, "breaker_open", "default"), 0)
 		equal(t, "refusals", metric(r.registry, "refusals_total", "default"), 2)
 		equal(t, "trips", metric(r.registry, "breaker_trips_total", "default"), 1)
-		equal(t, "waits for the upstream", metric(r.registry, "wait_seconds", "c,upstream"), 3)
+		// The last key to start may have waited for the one slot after that.
+		forUpstream := metric(r.registry, "wait_seconds", "c,upstream")
+		between(t, "waits for the upstream", forUpstream, 2, 3)
+		equal(t, "waits in all", forUpstream+metric(r.registry, "wait_seconds", "c,cap"), 3)
 		equal(t, "allowed", metric(r.registry, "allowed_qps", "default"), r.upstream("default").QPS)
 
 		r.start("slow", 2, takes(time.Second)).add("x", "y")

@@ -41,7 +41,7 @@ func TestCooldowns(t *testing.T) {
 	}{
 		{why: "the first is about the minimum", shortest: time.Second, longest: 1500 * time.Millisecond},
 		{why: "each refused probe adds a step", earlier: 3, shortest: 4 * time.Second, longest: 6 * time.Second},
-		{why: "a long outage is probed less often", earlier: 1, now: 7 * time.Minute, shortest: 20 * time.Second, longest: 30 * time.Second},
+		{why: "a long outage is probed less often", earlier: 1, now: 6 * time.Minute, shortest: 20 * time.Second, longest: 30 * time.Second},
 		{why: "none exceeds the maximum", earlier: 1000, shortest: 40 * time.Second, longest: time.Minute},
 		{why: "a Retry-After is outstayed by little", retryAfter: 10 * time.Minute, shortest: 10 * time.Minute, longest: 10*time.Minute + time.Second},
 		{why: "a short one does not undo the growth", earlier: 3, retryAfter: time.Second, shortest: 4 * time.Second, longest: 6 * time.Second},

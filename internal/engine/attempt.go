@@ -105,6 +105,7 @@ func (a *Attempt) begin(now time.Time, c *controller) {
 	e.running.add(a)
 	e.rate.Take(now)
 	c.running++
+	c.home.See(a.caller())
 	c.used = now
 	c.pause.Take(now)
 	if !e.overrides.checked {

@@ -99,7 +99,7 @@ func (w *window) close(m Mark, item float64, step time.Duration) (s sample, ok b
 	w.lose(m)
 	w.refusals++
 	s.refusals = w.refusals
-	stuck := w.relapsed || w.wanted
+	stuck := w.relapsed || w.wanted || w.refusals >= 2*manyRefusals // the last if there is no breaker
 	if !stuck {
 		s.padding = w.cooldown.Seconds()
 		s.seconds -= s.padding

@@ -225,6 +225,9 @@ func (u *Upstream) limiters(c Caller) [2]*limiter {
 // Resource returns the quota that a request is expected to spend, or nil.
 func (u *Upstream) Resource(r quota.Request) *quota.Resource { return u.quotas.Resource(r) }
 
+// See notes a key that may call with no permit, since its controller has not been refused yet.
+func (u *Upstream) See(c Caller) { u.callers.add(c) }
+
 // HasCeiling reports whether a rate is configured.
 func (u *Upstream) HasCeiling() bool { return u.config.QPS > 0 }
 

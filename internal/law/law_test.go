@@ -1,0 +1,158 @@
+package law
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
+)
+
+var epoch = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// client calls as fast as the law and its own speed allow, one call to an item, with no breaker.
+type client struct {
+	Law
+	now     time.Time
+	fastest time.Duration
+	steady  bool
+}
+
+// upstream reports whether a call is served.
+type upstream func(now time.Time) bool
+
+func bucket(qps float64, burst int) upstream {
+	limiter := rate.NewLimiter(rate.Limit(qps), burst)
+	return func(now time.Time) bool { return limiter.AllowN(now, 1) }
+}
+
+func shedding(share float64, seed uint64) upstream {
+	random := rand.New(rand.NewPCG(seed, 0))
+	return func(time.Time) bool { return random.Float64() >= share }
+}
+
+// send makes calls until n are served, and returns their rate and the refusals.
+func (c *client) send(u upstream, n int) (qps float64, refused int) {
+	began := c.now
+	for served := 0; served < n; {
+		c.now = times.Later(c.now.Add(c.fastest), c.ReadyAt())
+		m := c.Take(c.now, c.steady)
+		if u(c.now) {
+			served++
+			c.Served(c.now, m)
+			c.Finished(1)
+		} else {
+			refused++
+			c.Refused(c.now, m, false)
+		}
+	}
+	return float64(n) / c.now.Sub(began).Seconds(), refused
+}
+
+func (c *client) rest(d time.Duration) {
+	c.Idle(c.now, c.now.Add(d))
+	c.now = c.now.Add(d)
+}
+
+func TestALimitIsFoundAndRarelyTested(t *testing.T) {
+	for _, limit := range []float64{0.05, 1, 20} {
+		c, u := client{now: epoch, fastest: times.Seconds(0.1 / limit)}, bucket(limit, 5)
+		c.send(u, 500)
+		if qps, refused := c.send(u, 1000); qps < 0.97*limit || refused > 20 || c.Noise() > 0 {
+			t.Errorf("a limit of %v: %.3g a second, %d refusals, a noise of %.2f", limit, qps, refused, c.Noise())
+		}
+	}
+}
+
+func TestNoiseIsToleratedAndCostsLittle(t *testing.T) {
+	const fastest = 25 * time.Millisecond
+	for _, share := range []float64{0.02, 0.1, 0.3, 0.5} {
+		for seed := range uint64(5) {
+			c := client{now: epoch, fastest: fastest}
+			unthrottled := (1 - share) / fastest.Seconds()
+			if qps, _ := c.send(shedding(share, seed), 5000); qps < unthrottled/1.5 {
+				t.Errorf("%v refused, seed %d: %.1f a second, against %.1f with no law", share, seed, qps, unthrottled)
+			}
+		}
+	}
+}
+
+func TestALimitCannotHideUnderNoiseThatHasEnded(t *testing.T) {
+	c := client{now: epoch, fastest: 25 * time.Millisecond}
+	c.send(shedding(0.3, 1), 500)
+	if c.Noise() == 0 {
+		t.Fatal("the noise was not found")
+	}
+	u := bucket(30, 10)
+	c.send(u, 3000)
+	if _, refused := c.send(u, 1000); refused > 25 || c.Noise() > 0 {
+		t.Errorf("%d refusals, and a noise of %.2f", refused, c.Noise())
+	}
+}
+
+func TestLowDemandIsNoEvidence(t *testing.T) {
+	c, u := client{now: epoch, fastest: 10 * time.Millisecond}, shedding(0.2, 1)
+	for range 200 {
+		c.send(u, 1)
+		c.rest(10 * time.Second)
+	}
+	if c.Limited() {
+		t.Errorf("a trickle taught a rate of %.3g", c.QPS(c.now))
+	}
+}
+
+func TestAnEstimateBecomesAGuessAfterALongLull(t *testing.T) {
+	c := client{now: epoch, fastest: 10 * time.Millisecond}
+	c.send(bucket(1, 5), 500)
+	c.rest(3 * time.Minute)
+	if qps, _ := c.send(shedding(0, 1), 100); qps < 10 {
+		t.Errorf("%.1f a second, where the limit has gone", qps)
+	}
+}
+
+func TestLongWorkIsNotSentIntoARefusal(t *testing.T) {
+	c, u := client{now: epoch, fastest: 10 * time.Millisecond}, bucket(5, 10)
+	c.send(u, 500)
+	c.steady = true
+	c.send(u, 500)
+	if qps, refused := c.send(u, 3000); refused > 0 || qps < 4.5 {
+		t.Errorf("%.2f a second and %d refusals", qps, refused)
+	}
+}
+
+func TestCallsThatAreRefusedTogetherCutOnce(t *testing.T) {
+	c := client{now: epoch, fastest: 10 * time.Millisecond}
+	c.send(bucket(5, 10), 500)
+	c.send(shedding(0, 1), 10)
+	first, second := c.Take(c.now, false), c.Take(c.now, false)
+	if a, b := c.Refused(c.now, first, false), c.Refused(c.now, second, false); a != Cut || b != Noted {
+		t.Errorf("the lessons were %v and %v", a, b)
+	}
+}
+
+func TestAnOutageKeepsTheEstimate(t *testing.T) {
+	c := client{now: epoch, fastest: 10 * time.Millisecond}
+	c.send(bucket(5, 10), 500)
+	for range 30 {
+		c.Refused(c.now, c.Take(c.now, false), false)
+		c.Pause(c.now, c.now.Add(20*time.Second))
+		c.now = c.now.Add(20 * time.Second)
+	}
+	c.Resume(c.now)
+	if qps := c.QPS(c.now); qps < 4 || c.Noise() > 0 {
+		t.Errorf("it resumes at %.2f a second, with a noise of %.2f", qps, c.Noise())
+	}
+}
+
+func TestARateIsLiftedAfterACalm(t *testing.T) {
+	c := client{now: epoch, fastest: 10 * time.Millisecond}
+	c.send(bucket(5, 10), 500)
+	if c.Relax(c.now.Add(2 * time.Minute)); !c.Limited() {
+		t.Error("it was lifted early")
+	}
+	if c.Relax(c.now.Add(6 * time.Minute)); c.Limited() {
+		t.Error("it was kept")
+	}
+}
