@@ -11,8 +11,10 @@
 //	-seeds N         how many seeds -rows runs
 //	-worst N         the N worst mixes of the tuning range, which TestMixes never draws
 //	-mixes N         how many mixes -worst draws
+//	-draws           the sweep of rate limits on the tuning range
 //	-row NAME        a replay of one row: every event, request and log line
 //	-mix N           the same for one mix
+//	-draw N          the same for one draw of that sweep
 //	-seed N          the seed of a replay, as -rows and -worst print it
 //	-setup NAME      only Controller, Controller+Transport, stock, backoff and so on
 //	-baselines FILE  where to keep the mixes' runs of stock and backoff

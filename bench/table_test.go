@@ -87,9 +87,10 @@ type sweepResult struct {
 	worstCase     string
 }
 
-// sweep draws from seeds that the control law was not tuned on.
-func sweep(c contender) sweepResult {
-	const firstSeed = 50_000
+// The law is tuned on the draws numbered from one of these, and judged on those from the other.
+const firstTuningDraw, firstReportedDraw = 0, 50_000
+
+func sweep(firstSeed uint64, c contender) sweepResult {
 	type drawn struct {
 		scenario
 		result
@@ -119,7 +120,7 @@ func BenchmarkSweep(b *testing.B) {
 		b.Run(c.name, func(b *testing.B) {
 			var r sweepResult
 			for b.Loop() {
-				r = sweep(c)
+				r = sweep(firstReportedDraw, c)
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(r.median, "median-time/floor")
@@ -135,7 +136,7 @@ func BenchmarkSweep(b *testing.B) {
 // The library's jitter is not seeded, so the worst draw varies too much for a tight bound.
 func TestSweep(t *testing.T) {
 	for _, c := range judged {
-		if r := sweep(c); r.median > 1.10 || r.p95 > 1.45 || r.worst > 4 || r.onTime < 0.82 || r.inBudget < 0.85 {
+		if r := sweep(firstReportedDraw, c); r.median > 1.10 || r.p95 > 1.45 || r.worst > 4 || r.onTime < 0.82 || r.inBudget < 0.85 {
 			t.Errorf("%s: %+v", c.name, r)
 		}
 	}

@@ -15,8 +15,10 @@ var (
 	seedsFlag = flag.Int("seeds", seeds, "how many seeds -rows runs")
 	worstFlag = flag.Int("worst", 0, "print so many of the worst mixes of the tuning range")
 	mixesFlag = flag.Int("mixes", mixes, "how many mixes -worst draws")
+	drawsFlag = flag.Bool("draws", false, "print the sweep of rate limits on the tuning range")
 	rowFlag   = flag.String("row", "", "replay the row with this name")
 	mixFlag   = flag.Int("mix", -1, "replay the mix with this number")
+	drawFlag = flag.Int("draw", -1, "replay the rate limit with this number")
 	seedFlag  = flag.Uint64("seed", 0, "the seed of a replay")
 	setUpFlag = flag.String("setup", "", "the one set-up to run, such as Controller, Controller+Transport or stock")
 )
@@ -104,7 +106,16 @@ func TestTuneMixes(t *testing.T) {
 	}
 }
 
-// replayed returns the scenario that -row or -mix names.
+func TestTuneDraws(t *testing.T) {
+	if !*drawsFlag {
+		t.Skip("run with -draws")
+	}
+	for _, c := range chosen(t) {
+		fmt.Printf("%s: %+v\n", c.name, sweep(firstTuningDraw, c))
+	}
+}
+
+// replayed returns the scenario that -row, -mix or -draw names.
 func replayed(t *testing.T, c contender) scenario {
 	if *mixFlag >= 0 {
 		s := drawMix(uint64(*mixFlag))
@@ -116,6 +127,9 @@ func replayed(t *testing.T, c contender) scenario {
 		}
 		return s
 	}
+	if *drawFlag >= 0 {
+		return draw(uint64(*drawFlag))
+	}
 	rows := everyRow()
 	i := slices.IndexFunc(rows, func(r row) bool { return r.name == *rowFlag })
 	if i < 0 {
@@ -125,8 +139,8 @@ func replayed(t *testing.T, c contender) scenario {
 }
 
 func TestTuneReplay(t *testing.T) {
-	if *rowFlag == "" && *mixFlag < 0 {
-		t.Skip("run with -row or -mix")
+	if *rowFlag == "" && *mixFlag < 0 && *drawFlag < 0 {
+		t.Skip("run with -row, -mix or -draw")
 	}
 	c := chosen(t)[0]
 	s := replayed(t, c)

@@ -37,6 +37,7 @@ func (l Limits) Obey(retryAfter time.Duration) time.Duration {
 type Circuit struct {
 	cooldowns int       // since it was last closed, so zero while it is
 	opened    time.Time // when the first of them began
+	known     time.Time // since when the outage is known to have lasted without a break
 	until     time.Time // when the latest ends
 	asked     time.Time // until when the upstream asked for that one, or zero if it did not
 
@@ -101,6 +102,7 @@ func (c *Circuit) Release(started time.Time) {
 func (c *Circuit) Open(now time.Time, retryAfter time.Duration, l Limits, random *rand.Rand) {
 	if c.Closed() {
 		c.opened = now
+		c.known = now
 	}
 	c.cooldowns++
 	cooldown := max(time.Duration(float64(c.grown(now, l))*(1-random.Float64()/3)), l.MinCooldown, time.Microsecond)
@@ -120,9 +122,13 @@ func (c *Circuit) Open(now time.Time, retryAfter time.Duration, l Limits, random
 // steps and not by doubling: for a given number of probes, that notices the end of an outage soonest.
 func (c *Circuit) grown(now time.Time, l Limits) time.Duration {
 	const step = 1.5
-	grown := max(float64(l.MinCooldown)*float64(c.cooldowns)*step, float64(now.Sub(c.opened))*lateness)
+	grown := max(float64(l.MinCooldown)*float64(c.cooldowns)*step, float64(now.Sub(c.known))*lateness)
 	return time.Duration(min(grown, float64(l.MaxCooldown)))
 }
+
+// Interrupt says that others may have been served while the circuit was open. Its age then no
+// longer lengthens the cooldowns.
+func (c *Circuit) Interrupt(now time.Time) { c.known = now }
 
 // OpenUntil opens the circuit, or keeps it open, on knowledge from elsewhere. It never
 // shortens a cooldown.
@@ -135,6 +141,7 @@ func (c *Circuit) OpenUntil(now, until time.Time, l Limits) {
 	}
 	if c.Closed() {
 		c.opened = now
+		c.known = now
 		c.cooldowns = 1
 	}
 	c.until = until

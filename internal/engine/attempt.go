@@ -19,6 +19,7 @@ type Attempt struct {
 	e       *Engine
 	ctl     *controller
 	started time.Time
+	since   moment // when its key arrived
 	key     uint64 // zero if there is none
 	tenant  string
 
@@ -101,11 +102,12 @@ func (a *Attempt) begin(now time.Time, c *controller) {
 	a.e = e
 	a.ctl = c
 	a.started = now
+	a.since = e.moment(now)
 	a.orphans = e.orphans.count
 	e.running.add(a)
 	e.rate.Take(now)
 	c.running++
-	c.home.See(a.caller())
+	c.home.See(upstream.Caller{Key: a.key, Tenant: a.tenant})
 	c.used = now
 	c.pause.Take(now)
 	if !e.overrides.checked {
@@ -151,7 +153,12 @@ func (a *Attempt) context() context.Context {
 	return a.Context
 }
 
-func (a *Attempt) caller() upstream.Caller { return upstream.Caller{Key: a.key, Tenant: a.tenant} }
+func (a *Attempt) caller() upstream.Caller {
+	if a.key == 0 {
+		return upstream.Caller{}
+	}
+	return upstream.Caller{Key: a.key, Tenant: a.tenant, Since: a.e.time(a.since)}
+}
 
 // holding returns the attempt's permit for a host, or nil.
 func (a *Attempt) holding(h *host) *holding {

@@ -135,7 +135,7 @@ func (v arrival[K]) attempt(ctx context.Context) Attempt {
 
 func (g *gate[K]) caller(n *entry[K]) upstream.Caller {
 	p := n.Place()
-	return upstream.Caller{Key: g.id(n.Key), Tenant: p.Tenant, Since: g.e.time(n.Data.since), Quota: p.Line.quota}
+	return upstream.Caller{Key: g.id(n.Key), Tenant: p.Tenant, Since: g.e.time(n.Data.since), Queued: true, Quota: p.Line.quota}
 }
 
 // hosts returns the upstreams that a key on the route has to pass. Either may be nil.
@@ -291,6 +291,7 @@ func (g *gate[K]) admit(n *entry[K], now time.Time) {
 	a.waited = n.Data.waited
 	a.spare = n.Data.owner == maybeMine
 	a.begin(now, g.ctl)
+	a.since = n.Data.since
 	for _, h := range g.hosts(p.Line) {
 		if g.needsToken(h) {
 			a.hold(h, h.Admit(now, c))

@@ -112,7 +112,8 @@ func (g *gate[K]) hold(n *entry[K], stop refusal, now time.Time) {
 		d.waited = &hostList{from.host, d.waited}
 	}
 	sent := stop.kind == answered || stop.kind == unguarded
-	to.urgent = from.urgent && !sent
+	// Only a guard can hold an urgent key to its backoff, so with none it waits like any other.
+	to.urgent = from.urgent && stop.kind != unguarded
 	if stop.kind == unguarded {
 		to.host = nil // the whole controller now waits for that upstream
 	}
@@ -179,7 +180,7 @@ func (g *gate[K]) notify(n *entry[K], h *host, now time.Time) {
 	}
 	// A witness may go sooner, but few keys are picked as one.
 	c := g.caller(n)
-	c.Since = time.Time{}
+	c.Queued = false
 	key, until := n.Key, times.Later(times.Later(now, g.e.time(n.Data.notBefore)), h.Expect(now, c, patience))
 	g.holds.send(g.e, func() { g.hooks.OnHold(key, h.name, until) })
 }

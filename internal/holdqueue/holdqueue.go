@@ -4,8 +4,9 @@
 //
 // A queued key is in a line, which holds the keys that need the same thing, and
 // within that in the lane of its tenant and priority. The order is priority first,
-// then tenants in rotation, then arrival. So that a low priority does not starve, a
-// share of the starts goes to the key that has waited longest.
+// then tenants in rotation, then arrival. A tenant with only a few keys waits for one
+// start of the backlogs, and not for a whole round of them. So that a low priority does
+// not starve, a share of the starts goes to the key that has waited longest.
 //
 // The invariants:
 //

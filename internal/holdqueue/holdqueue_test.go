@@ -52,6 +52,17 @@ func TestATenantWithOneKeyAtATimeIsNotAlwaysFirst(t *testing.T) {
 	expect(t, order, 1, 11, 2, 12, 3, 13)
 }
 
+func TestATenantWithFewKeysGetsEveryOtherStartAmongBacklogs(t *testing.T) {
+	q := &queue{}
+	for tenant := 1; tenant <= 3; tenant++ {
+		for key := range 10 {
+			push(q, place{Tenant: fmt.Sprint(tenant)}, 100*tenant+key)
+		}
+	}
+	push(q, place{Tenant: "few"}, 1, 2, 3)
+	expect(t, pop(q, 8), 100, 200, 300, 1, 101, 2, 201, 3)
+}
+
 func TestALowPriorityGetsItsShareOnceItHasWaited(t *testing.T) {
 	q := &queue{}
 	push(q, place{Priority: -1}, -1, -2, -3)

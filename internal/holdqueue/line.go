@@ -17,6 +17,8 @@ type line[K, L comparable, D any] struct {
 	byTurn    heap.Heap[*lane[K, L, D], byTurn[K, L, D]]
 	byAge     heap.Heap[*lane[K, L, D], byAge[K, L, D]]
 	suspended heap.Heap[*lane[K, L, D], byUntil[K, L, D]]
+	// short is the lanes of the first heap that have few keys.
+	short heap.Heap[*lane[K, L, D], shortByTurn[K, L, D]]
 
 	until  time.Time // the end of its suspension, or zero
 	alarm  time.Time // the end of the next suspension, its own or a lane's, or zero
@@ -32,7 +34,7 @@ type lane[K, L comparable, D any] struct {
 	turn    uint64    // when it last started a key, or zero if that was long ago
 	until   time.Time // the end of its suspension, or zero
 
-	turnIndex, ageIndex, untilIndex int32
+	turnIndex, ageIndex, untilIndex, shortIndex int32
 }
 
 func (q *Queue[K, L, D]) joinLane(e *Entry[K, L, D]) {
@@ -67,6 +69,7 @@ func (q *Queue[K, L, D]) fileLane(n *lane[K, L, D]) {
 	l, used := n.line, n.entries.Len() > 0
 	l.byAge.Set(n, used && n.until.IsZero())
 	l.byTurn.Set(n, used && n.until.IsZero())
+	l.short.Set(n, used && n.until.IsZero() && n.entries.Len() <= fewKeys)
 	l.suspended.Set(n, used && !n.until.IsZero())
 	if !used {
 		delete(l.lanes, n.place)

@@ -64,6 +64,10 @@ func (m *model) suspended(k *modelKey) bool {
 	return !m.laneUntil[k.place].IsZero() || !m.lineUntil[k.place.Line].IsZero()
 }
 
+func (m *model) order(a, b *modelKey) int {
+	return cmp.Or(b.place.Priority-a.place.Priority, m.laneTurns[a.place]-m.laneTurns[b.place], a.arrival-b.arrival)
+}
+
 // fronts returns the key that is first in order, the one that has waited longest, and which of
 // the two is next.
 func (m *model) fronts() (inOrder, oldest, next *modelKey) {
@@ -71,9 +75,7 @@ func (m *model) fronts() (inOrder, oldest, next *modelKey) {
 	if len(free) == 0 {
 		return nil, nil, nil
 	}
-	inOrder = slices.MinFunc(free, func(a, b *modelKey) int {
-		return cmp.Or(b.place.Priority-a.place.Priority, m.laneTurns[a.place]-m.laneTurns[b.place], a.arrival-b.arrival)
-	})
+	inOrder = slices.MinFunc(free, m.order)
 	if m.overtaken >= patience {
 		return inOrder, free[0], free[0]
 	}
@@ -114,7 +116,14 @@ func (m *model) start(k *modelKey) {
 	}
 	m.clock++
 	m.laneTurns[k.place] = m.clock
-	if len(m.where(waiting)) == 1 {
+	backlog := len(m.lane(k.place)) > fewKeys
+	short := slices.DeleteFunc(m.line(k.place.Line), func(o *modelKey) bool {
+		return len(m.lane(o.place)) > fewKeys || !m.laneUntil[o.place].IsZero()
+	})
+	if backlog && len(short) > 0 {
+		m.laneTurns[slices.MinFunc(short, m.order).place] = 0
+	}
+	if backlog || len(m.where(waiting)) == 1 {
 		clear(m.tenantTurns)
 	} else if len(m.lane(k.place)) == 1 {
 		m.tenantTurns[k.place.Tenant] = m.clock

@@ -11,6 +11,8 @@ const (
 	patience = 32
 	// ageingShare says that from then on one start in so many goes to such a key.
 	ageingShare = 4
+	// fewKeys is the most that a short lane holds. A longer one is a backlog.
+	fewKeys = 4
 )
 
 // Front returns the entry that is next among those that are not suspended, or nil.
@@ -60,7 +62,14 @@ func (q *Queue[K, L, D]) countStart(e *Entry[K, L, D]) {
 func (q *Queue[K, L, D]) rotate(n *lane[K, L, D]) {
 	const remembered = 256
 	n.turn = q.tick()
-	if q.waiting == 1 || len(q.turns) >= remembered {
+	q.fileLane(n)
+	backlog := n.entries.Len() > fewKeys
+	if next := n.line.short.First(); backlog && next != nil {
+		// A tenant with a few keys need not sit out a whole round of other tenants' backlogs.
+		next.turn = 0
+		q.fileLane(next)
+	}
+	if backlog || q.waiting == 1 || len(q.turns) >= remembered {
 		q.turns = nil
 	}
 	if n.entries.Len() == 1 && q.waiting > 1 {
@@ -119,8 +128,9 @@ func (q *Queue[K, L, D]) Regroup(p Place[L], around uint64) {
 }
 
 type (
-	byTurn[K, L comparable, D any] struct{}
-	byAge[K, L comparable, D any]  struct{}
+	byTurn[K, L comparable, D any]      struct{}
+	byAge[K, L comparable, D any]       struct{}
+	shortByTurn[K, L comparable, D any] struct{ byTurn[K, L, D] }
 )
 
 func (byTurn[K, L, D]) Position(n *lane[K, L, D]) *int32 { return &n.turnIndex }
@@ -133,6 +143,8 @@ func (byTurn[K, L, D]) Less(a, b *lane[K, L, D]) bool {
 	}
 	return byAge[K, L, D]{}.Less(a, b)
 }
+
+func (shortByTurn[K, L, D]) Position(n *lane[K, L, D]) *int32 { return &n.shortIndex }
 
 func (byAge[K, L, D]) Position(n *lane[K, L, D]) *int32 { return &n.ageIndex }
 func (byAge[K, L, D]) Less(a, b *lane[K, L, D]) bool {

@@ -37,6 +37,9 @@ const (
 	// maxPadding is the longest cooldown that is measured with the calls after it, as a multiple of
 	// their time. After a longer one, nobody knows how much of it they needed.
 	maxPadding = 1.5
+	// steepestFall is the most that a sample of an item or two divides the estimate by. Its time may
+	// have been spent in cooldowns, and would otherwise lead to longer ones.
+	steepestFall = 8
 	// With more than lightNoise, cooldowns by chance make measurements low. Then one of them takes
 	// the rate down to noisyCut of what it was, and no further.
 	lightNoise, noisyCut = 0.04, 0.6
@@ -94,6 +97,8 @@ func (e estimate) revise(now time.Time, s sample, c climb, item, noise float64) 
 	switch {
 	case noise >= lightNoise && measured < noisyCut*e.qps:
 		return e.guess(noisyCut * e.qps)
+	case s.calls < 2*item && measured < e.qps/steepestFall:
+		return e.guess(e.qps / steepestFall)
 	case scant:
 		return e.guess(measured)
 	case !e.measured() && !e.raised && c.reached > guessOvershoot*measured && s.refusals < manyRefusals/2:

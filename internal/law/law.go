@@ -1,7 +1,7 @@
 // Package law learns the rate that an upstream allows, from the calls that start
 // and the calls that are refused. It reads no clock, and knows nothing of keys.
 //
-// It has three rules:
+// It has four rules:
 //
 //   - Measure (window.go). A refusal shows that the upstream has nothing left. So the
 //     calls served between two refusals, over the time between them, are a rate that it
@@ -11,6 +11,8 @@
 //   - Tell noise from a limit (noise.go). A limit never refuses calls that are sent at a
 //     rate it has kept up. If they are refused all the same, that share of refusals is
 //     noise, and it is tolerated.
+//   - Try again at once (trial.go). A limit never serves a call that comes straight after
+//     a refusal. If that is served all the same, the rate has fallen for nothing.
 //
 // The law counts in items, so that it behaves alike at any rate. An item is the calls
 // that one piece of work makes.
@@ -54,6 +56,7 @@ type Law struct {
 	estimate estimate
 	window   window
 	noise    noise
+	trials   trials
 
 	size float64       // calls in an item, on average
 	lag  time.Duration // from the start of a call to its refusal, on average
@@ -76,6 +79,7 @@ type Mark struct {
 	call int
 	idle time.Duration // the law's total when it started
 	safe bool          // whether it was sent at a rate that the upstream has kept up
+	soon bool          // whether it came too soon after a refusal for a limit to serve it
 }
 
 // Limited reports whether there is a rate.
@@ -110,7 +114,7 @@ func (l *Law) Estimate() (qps float64, horizon time.Duration) {
 
 // ReadyAt returns the time of the next call, which may be in the past.
 func (l *Law) ReadyAt() time.Time {
-	if !l.Limited() {
+	if !l.Limited() || l.trials.due {
 		return time.Time{}
 	}
 	return l.next
@@ -145,6 +149,11 @@ func (l *Law) gap(now time.Time, calls float64) time.Duration {
 // Take counts the start of a call. With steady set, a refusal would waste much work, so a
 // well-measured rate does not climb.
 func (l *Law) Take(now time.Time, steady bool) Mark {
+	trial := l.trials.due && now.Before(l.next)
+	l.trials.due = false
+	if trial {
+		return l.takeTrial(now)
+	}
 	if steady && l.estimate.evidence.calls >= trusted && l.Noise() < 2*lightNoise {
 		l.steps = 0
 	}
@@ -158,6 +167,7 @@ func (l *Law) Take(now time.Time, steady bool) Mark {
 	l.calls++
 	m := l.Mark(now)
 	m.safe = l.noise.take(l.safe(now, qps))
+	m.soon = l.soon(now)
 	l.last = now
 	credit := max(l.gap(now, (burst-1)*l.item()), times.CatchUp)
 	l.next = times.Later(l.next, now.Add(-credit)).Add(gap)
@@ -183,6 +193,10 @@ func (l *Law) Mark(started time.Time) Mark {
 // Served counts a call that shows that its item is served.
 func (l *Law) Served(now time.Time, m Mark) {
 	l.window.serve(m)
+	l.trials.serve()
+	if m.soon {
+		l.disprove(now)
+	}
 	// Light noise cannot have made a well-founded estimate fall far.
 	if l.noise.confirm(m) && (l.Noise() >= lightNoise || l.estimate.evidence.calls < trusted*l.item()) {
 		l.Doubt(now)
@@ -223,13 +237,14 @@ const (
 // have been served in part.
 func (l *Law) Refused(now time.Time, m Mark, partial bool) Lesson {
 	l.refused = now
+	l.trials.refuse(m)
 	l.lag += (now.Sub(m.at) - l.lag) / 2
 	switch {
 	case l.noise.explains(m, l.calls):
 		l.window.lose(m)
 		return Noise
 	case m.call <= l.cut && l.Limited(): // workers that fail together count once
-		l.window.straggle(m)
+		l.window.straggle(m, l.step())
 		return Noted
 	case l.window.slack(m):
 		l.window.open(m)
@@ -240,6 +255,7 @@ func (l *Law) Refused(now time.Time, m Mark, partial bool) Lesson {
 		if partial {
 			s.wasted = waste * float64(s.refusals)
 		}
+		l.review(s)
 		before := l.estimate
 		l.estimate = l.estimate.revise(now, s, climb{l.QPS(now), l.progress(now)}, l.item(), l.Noise())
 		l.estimate.qps = max(l.estimate.qps, l.minQPS)
@@ -248,6 +264,7 @@ func (l *Law) Refused(now time.Time, m Mark, partial bool) Lesson {
 	}
 	if l.Limited() {
 		l.rest(now, m)
+		l.trials.due = !m.soon && l.trials.wanted() && l.soon(now)
 	}
 	return lesson
 }
@@ -332,6 +349,7 @@ func (l *Law) Relax(now time.Time) {
 	}
 	if !l.Limited() && now.Sub(l.refused) > longCalm {
 		l.noise = noise{}
+		l.trials = trials{}
 	}
 }
 

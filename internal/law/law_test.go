@@ -79,6 +79,17 @@ func TestNoiseIsToleratedAndCostsLittle(t *testing.T) {
 	}
 }
 
+func TestHeavyNoiseDoesNotDriveTheRateDown(t *testing.T) {
+	const fastest, share = 25 * time.Millisecond, 0.75
+	for seed := range uint64(10) {
+		c := client{now: epoch, fastest: fastest}
+		unthrottled := (1 - share) / fastest.Seconds()
+		if qps, _ := c.send(shedding(share, seed), 2000); qps < unthrottled/1.5 {
+			t.Errorf("seed %d: %.2f a second, against %.1f with no law", seed, qps, unthrottled)
+		}
+	}
+}
+
 func TestALimitCannotHideUnderNoiseThatHasEnded(t *testing.T) {
 	c := client{now: epoch, fastest: 25 * time.Millisecond}
 	c.send(shedding(0.3, 1), 500)

@@ -7,7 +7,7 @@ import (
 
 const (
 	// maxNoise is the highest share of refusals that passes for noise.
-	maxNoise = 0.75
+	maxNoise = 0.88
 	// allowance is the multiple of the noise that is tolerated, since chance varies.
 	allowance = 1.6
 	// A run of baseRun refusals is tolerated, and runGrowth more for each unit of noise.
@@ -135,7 +135,7 @@ func (n *noise) pause() {
 func (n *noise) test(e, before estimate, s sample, item float64, latest int) {
 	n.best = max(s.safe(), n.best*bestFade)
 	n.testUntil = latest
-	n.safeQPS = max(min(s.safe(), e.qps), e.qps*(1-n.share())/slowestTest)
+	n.safeQPS = max(min(s.safe(), e.qps), e.qps/slowestTest)
 	switch {
 	case !e.measured():
 		n.safeQPS = 0
@@ -155,11 +155,20 @@ func (n *noise) test(e, before estimate, s sample, item float64, latest int) {
 
 // presume takes calls that were under way together for a few safe ones, if enough were served.
 func (n *noise) presume(served, refused, item float64, latest int) {
-	const fewServed = 3
-	if n.safeQPS == 0 && served >= fewServed && served/(served+refused) >= 1-maxNoise {
-		weight := min(testItems/(served+refused), 1)
-		n.tested, n.refused = (served+refused)*weight, refused*weight
-		n.credit = n.fullCredit()
-		n.testUntil, n.interval = latest, int(recheckItems*item)/2
+	const fewServed, leastServed = 3, 0.25 // calls, and their share
+	if all := served + refused; n.safeQPS == 0 && served >= fewServed && served/all >= leastServed {
+		calls := min(all, testItems)
+		n.tested = calls
+		n.assume(refused/all*calls/(calls+prior), calls, latest, recheckItems*item/2)
 	}
+}
+
+// assume sets the share, as if at least so many safe calls had shown it. It is tested again
+// when recheck calls have followed the latest.
+func (n *noise) assume(share, calls float64, latest int, recheck float64) {
+	n.tested = max(n.tested, calls)
+	n.refused = share * (n.tested + prior)
+	n.credit = n.fullCredit()
+	n.testUntil = latest
+	n.interval = int(recheck)
 }

@@ -33,9 +33,10 @@ func (s sample) safe() float64 { return max(s.calls-1, s.calls/2) / (s.seconds +
 // so it need not wait for slow work: a call is taken to be served until it is known not to be.
 type window struct {
 	from     Mark
-	lost     int // calls that were not served
-	refusals int // those of them that may be a limit's doing
-	served   int // items that are known to have been served
+	first    time.Time // when the first of the calls that were refused with it started
+	lost     int       // calls that were not served
+	refusals int       // those of them that may be a limit's doing
+	served   int       // items that are known to have been served
 
 	cooldown time.Duration // that passed before the first of those
 	relapsed bool          // whether a breaker has opened since
@@ -59,7 +60,7 @@ func (l *Law) Idle(since, now time.Time) {
 func (l *Law) Wanted() { l.window.wanted = true }
 
 func (w *window) open(from Mark) {
-	*w = window{from: from, idle: w.idle, pausedAt: w.pausedAt, pausedUntil: w.pausedUntil}
+	*w = window{from: from, first: from.at, idle: w.idle, pausedAt: w.pausedAt, pausedUntil: w.pausedUntil}
 }
 
 func (w *window) serve(m Mark) {
@@ -74,10 +75,13 @@ func (w *window) lose(m Mark) {
 	}
 }
 
-// straggle takes the refusal of a call that was under way at the last one.
-func (w *window) straggle(m Mark) {
-	if w.served == 0 && m.call > w.from.call {
+// straggle takes the refusal of a call that was under way at the last one. The window begins
+// after such a burst. But at thousands of calls a second some are always under way, so a burst
+// lasts for two steps at most.
+func (w *window) straggle(m Mark, step time.Duration) {
+	if first := w.first; w.served == 0 && m.call > w.from.call && (first.IsZero() || m.at.Sub(first) < 2*step) {
 		w.open(m)
+		w.first = times.Sooner(first, m.at)
 	} else {
 		w.lose(m)
 	}

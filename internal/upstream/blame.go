@@ -126,7 +126,8 @@ func (u *Upstream) suspectTenant(now time.Time, r refusal, scope *limiter) {
 		return
 	}
 	t.suspicion.own.refused++
-	if t.suspicion.own.refused > 1 && t.evidence(scope.tally) >= tenantEvidence {
+	// With one tenant, the others that fare better are its own calls with no context.
+	if u.callers.tenants > 1 && t.suspicion.own.refused > 1 && t.evidence(scope.tally) >= tenantEvidence {
 		u.isolate(now, r.Tenant)
 	}
 }

@@ -46,7 +46,7 @@ type world struct {
 }
 
 func (w *world) caller(key uint64) upstream.Caller {
-	return upstream.Caller{Key: key, Tenant: fmt.Sprint(key % 3), Since: w.now, Quota: w.Resource(request)}
+	return upstream.Caller{Key: key, Tenant: fmt.Sprint(key % 3), Since: w.now, Queued: true, Quota: w.Resource(request)}
 }
 
 const worldKeys = 9

@@ -17,7 +17,9 @@ const (
 	// A backoff stays under half the time since the first refusal plus graceBackoff, so that the
 	// end of the trouble is never noticed much later than with quick retries.
 	graceBackoff = 3 * time.Second
-	maxBackoff   = 10 * time.Minute
+	// noisyAge divides that time in place of two, where chance explains the refusals.
+	noisyAge   = 8
+	maxBackoff = 10 * time.Minute
 	// eventBackoff is the longest backoff that an event has to sit out.
 	eventBackoff = 50 * time.Second
 	// maxStrikes puts a key at fault however the others fare, since bad keys hide each other.
@@ -110,7 +112,11 @@ func (k *key) refuse(now time.Time, r refusal, scope *limiter) bool {
 // until returns when the key may call again.
 func (k *key) until(c Config) time.Time {
 	backoff := firstBackoff
-	longest := min(k.last.Sub(k.first)/2+graceBackoff, maxBackoff)
+	age := k.last.Sub(k.first)
+	longest := min(age/2+graceBackoff, maxBackoff)
+	if k.grace > 0 {
+		longest = min(age/noisyAge+graceBackoff, longest)
+	}
 	if c.BreakerDisabled { // then this is all that protects the upstream
 		backoff = c.MinCooldown
 		longest = max(maxBackoff/2, backoff)
@@ -132,7 +138,12 @@ func (u *Upstream) keyWait(c Caller) Wait {
 		return Wait{}
 	}
 	until := k.until(u.config)
-	return Wait{Key: until, Hold: until, Suspicion: k.refusals}
+	w := Wait{Key: until, Hold: until, Suspicion: k.refusals}
+	// If the keys that were never refused keep failing as probes, they may be the bad ones.
+	if l := u.answerable(c); l.trip.probes > firstProbes && l.trip.pick() == Random && !k.atFault && k.run != l.run.number {
+		w.Suspicion = 0
+	}
+	return w
 }
 
 // Event says that a key has changed, so that a long backoff of its own may be out of date.

@@ -33,6 +33,11 @@ type limiter struct {
 	// latest run. A permit has to get further than that to show that anything is served.
 	depth int
 
+	// freeSince is set when a newcomer closes the breaker, since the keys that waited before it may
+	// be the only ones refused. The keys that arrive from then on are not held, until one of them
+	// is refused or an older key is served.
+	freeSince time.Time
+
 	permits    int       // that are open
 	quietSince time.Time // when the last of them was closed
 }
@@ -84,7 +89,7 @@ func (l *limiter) atRest() bool { return !l.holds() && l.last.IsZero() }
 // been refused, it may be that tenant's own limit, and the others go free.
 func (l *limiter) binds(c Caller) bool {
 	one, callers := l.refused.only(c)
-	return !one || callers
+	return (!one || callers) && !l.free(c)
 }
 
 // rateWait is the wait for the learned rate.
@@ -92,6 +97,8 @@ func (l *limiter) rateWait(c Caller) Wait {
 	switch one, _ := l.refused.only(c); {
 	case !l.binds(c):
 		return Wait{}
+	case !l.freeSince.IsZero() && l.circuit.Closed(): // it must not hold the newcomers behind it
+		return Wait{Key: l.law.ReadyAt()}
 	case one:
 		return Wait{Tenant: l.law.ReadyAt()}
 	}

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -26,6 +27,7 @@ type run struct {
 	atFault int       // refusals of keys at fault, which are not among those
 
 	retryAfter time.Duration // of the latest refusal
+	earlier    time.Duration // of the one before
 	hinted     int           // keys in a row that got one
 }
 
@@ -42,8 +44,13 @@ type refusal struct {
 
 // served takes a call that shows that the scope is served.
 func (l *limiter) served(now time.Time, c Caller, t Ticket) {
+	readyAt := l.law.ReadyAt()
 	l.law.Served(now, t.mark(l))
+	l.u.eased = l.u.eased || l.law.ReadyAt().Before(readyAt)
 	l.run = run{number: l.run.number + 1}
+	if !l.free(c) {
+		l.freeSince = time.Time{}
+	}
 	afterTrip := t.started.After(l.circuit.Opened())
 	if !afterTrip && !l.trip.started.IsZero() && !t.started.Before(l.trip.started) {
 		l.survive(now)
@@ -60,6 +67,9 @@ func (l *limiter) served(now time.Time, c Caller, t Ticket) {
 
 // refuse takes a refusal. It reports whether that is news for other replicas.
 func (l *limiter) refuse(now time.Time, r refusal) (news bool) {
+	if l.free(r.Caller) {
+		l.freeSince = time.Time{}
+	}
 	retryAfter := l.extendRun(now, r)
 	switch {
 	case l.circuit.Closed():
@@ -85,7 +95,9 @@ func (l *limiter) refuseProbe(now time.Time, r refusal, retryAfter time.Duration
 		l.trip.confirmed = l.trip.confirmed || now.Add(r.retryAfter).Sub(l.circuit.Until()).Abs() < sameDeadline
 	}
 	l.learn(now, r, !r.repeat || !r.stale)
-	if r.ticket.started.Before(l.circuit.Until()) && (retryAfter == 0 || l.circuit.Asked()) {
+	// If this key may come back much sooner, the hold's Retry-After was not meant for everybody.
+	shorter := r.retryAfter > 0 && l.circuit.Asked() && l.circuit.Until().Sub(now) > 2*r.retryAfter+sameDeadline
+	if r.ticket.started.Before(l.circuit.Until()) && (retryAfter == 0 || l.circuit.Asked()) && !shorter {
 		return false
 	}
 	l.open(now, r, retryAfter)
@@ -113,12 +125,14 @@ func (l *limiter) extendRun(now time.Time, r refusal) time.Duration {
 	if r.retryAfter == 0 {
 		run.hinted = 0
 	}
-	before := run.retryAfter
+	// A long one may be its key's own, so it is the shortest of the last three that binds.
+	shortest := min(r.retryAfter, run.retryAfter, cmp.Or(run.earlier, r.retryAfter))
+	run.earlier = run.retryAfter
 	run.retryAfter = r.retryAfter
 	if r.Key == 0 { // there is no smaller scope for it to bind
 		return r.retryAfter
 	}
-	return min(before, r.retryAfter)
+	return shortest
 }
 
 // learn passes a refusal to the rate law, if it is telling or stopped long work.
@@ -131,7 +145,9 @@ func (l *limiter) learn(now time.Time, r refusal, telling bool) law.Lesson {
 		l.law.Wanted()
 	}
 	l.refused.add(r.Caller)
-	return l.law.Refused(now, r.ticket.mark(l), r.ticket.unguarded)
+	lesson := l.law.Refused(now, r.ticket.mark(l), r.ticket.unguarded)
+	l.u.eased = l.u.eased || l.paced() && l.law.ReadyAt().IsZero() // a trial may go
+	return lesson
 }
 
 // excuse takes a refusal that a smaller scope answers for. The call used nothing of this

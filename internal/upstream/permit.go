@@ -55,7 +55,7 @@ func (t Ticket) Started() time.Time { return t.started }
 
 // Join returns a permit for work that is running already. It takes no token.
 func (u *Upstream) Join(now time.Time, c Caller) *Permit {
-	c.Since = time.Time{}
+	c.Queued = false
 	p := &Permit{u: u, caller: c, limiters: u.limiters(c)}
 	if c.Key != 0 {
 		u.callers.add(c)
@@ -75,7 +75,7 @@ func (u *Upstream) Admit(now time.Time, c Caller) *Permit {
 	p.start(now, true)
 	t := p.take(now)
 	p.prepaid = &t
-	p.claim = c.Quota.Take(now, c.Tenant, !c.Since.IsZero())
+	p.claim = c.Quota.Take(now, c.Tenant, c.Queued)
 	return p
 }
 

@@ -87,7 +87,13 @@ func (u *Upstream) publish(now, started time.Time) {
 		n.Plan.Start = start
 		n.Plan.QPS, n.Plan.Climb = l.law.Estimate()
 	case !started.Before(u.share.Plan().Start):
-		n.Plan = u.share.Revise(now, start)
+		n.Plan = u.share.Plan()
+		n.Plan.Start = start
+		// If nothing has been served since this replica's last cut, it is an outage, which
+		// says nothing of the rate.
+		if u.cuts == 0 || l.run.keys <= 1 {
+			n.Plan = u.share.Revise(now, start)
+		}
 		n.Plan.QPS = max(n.Plan.QPS, u.config.MinQPS)
 		u.share.Refund(now)
 		u.share.Follow(now, now, n.Plan, u.random)
@@ -118,6 +124,8 @@ func (u *Upstream) Adopt(now time.Time, n News) {
 	n.Plan.Start = times.Sooner(times.Later(n.Plan.Start, now), limit)
 	hold := n.Plan.Start.Sub(now)
 
+	// Among hundreds of replicas, one may wait minutes for its turn to probe.
+	l.circuit.Interrupt(now)
 	switch {
 	case n.Open && hold > 0 && !c.BreakerDisabled:
 		if l.circuit.Closed() {

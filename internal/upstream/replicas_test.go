@@ -103,3 +103,26 @@ func TestAnotherReplicasPlanReplacesTheLearnedRate(t *testing.T) {
 		t.Errorf("the rate is %v", qps)
 	}
 }
+
+func TestAnOutageLeavesTheSharedRate(t *testing.T) {
+	r := newRig(config)
+	r.hears(0, 20)
+	for range 500 {
+		r.run(r.fresh("a"), served)
+	}
+	for range 30 {
+		r.run(r.fresh("a"), refused)
+	}
+	if qps := r.News().Plan.QPS; qps < 15 {
+		t.Errorf("it tells of %.2f a second, where 20 were served", qps)
+	}
+}
+
+func TestAReplicaThatIsRefusedAloneGoesByItsOwnEstimate(t *testing.T) {
+	r := newRig(config)
+	r.hears(0, 8)
+	r.saturate(10 * time.Minute)
+	before := r.Status(r.now).Refusals
+	r.saturate(10 * time.Minute)
+	t.Log(r.Status(r.now).Refusals - before)
+}

@@ -39,7 +39,7 @@ func newRig(c upstream.Config) *rig {
 // fresh returns a key that has just been queued, and has never called.
 func (r *rig) fresh(tenant string) upstream.Caller {
 	r.keys++
-	return upstream.Caller{Key: r.keys, Tenant: tenant, Since: r.now}
+	return upstream.Caller{Key: r.keys, Tenant: tenant, Since: r.now, Queued: true}
 }
 
 func (r *rig) until(t time.Time) time.Duration { return max(t.Sub(r.now), 0) }

@@ -106,3 +106,64 @@ func TestARetryAfterBindsTheKeyThenTheUpstreamUntilAWitnessIsServed(t *testing.T
 	r.Reset(r.now)
 	expect("after a reset", false, false, false)
 }
+
+func TestAShorterRetryAfterEndsAHoldThatWasNotMeantForEverybody(t *testing.T) {
+	r := newRig(config)
+	bystander := upstream.Caller{Key: 1001, Tenant: "a"}
+	for _, retryAfter := range []time.Duration{longHold, longHold, 5 * time.Second} {
+		r.run(r.fresh("a"), refusedFor(retryAfter))
+	}
+	if wait := r.wait(bystander); wait > 6*time.Second {
+		t.Errorf("the others wait %v", wait)
+	}
+	for range 2 {
+		r.run(r.fresh("a"), refusedFor(longHold))
+	}
+	if wait := r.wait(bystander); wait > 6*time.Second {
+		t.Errorf("after two more long ones, the others wait %v", wait)
+	}
+}
+
+func TestNewcomersGoFreeWhileOnlyTheKeysBeforeThemAreRefused(t *testing.T) {
+	for why, end := range map[string]func(r *rig, old upstream.Caller){
+		"a newcomer is refused":  func(r *rig, _ upstream.Caller) { r.run(r.fresh("a"), refused) },
+		"an older key is served": func(r *rig, old upstream.Caller) { r.run(old, served) },
+	} {
+		r := newRig(config)
+		var old []upstream.Caller
+		for range 10 {
+			old = append(old, r.fresh("a"))
+		}
+		for _, c := range old[1:] {
+			r.run(c, refused)
+		}
+		r.run(r.fresh("a"), served)
+		burst := func() time.Duration {
+			began := r.now
+			for range 5 {
+				r.run(r.fresh("a"), served)
+			}
+			return r.now.Sub(began) - 5*latency
+		}
+		if waited := burst(); waited > 0 {
+			t.Errorf("newcomers waited %v", waited)
+		}
+		end(r, old[0])
+		if burst() == 0 {
+			t.Errorf("newcomers still go free after %s", why)
+		}
+	}
+}
+
+func TestTheOnlyTenantIsNotBlamedBesideItsCallsWithNoContext(t *testing.T) {
+	r := newRig(config)
+	for range 20 {
+		r.run(r.fresh("a"), refused)
+		for range 5 {
+			r.run(upstream.Caller{}, served)
+		}
+	}
+	if hold, held := r.Tenant("a"); held || len(r.Isolated()) > 0 {
+		t.Errorf("it is held alone: %+v", hold)
+	}
+}

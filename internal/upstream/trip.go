@@ -6,8 +6,12 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/circuit"
 )
 
-// maxSuspects bounds the tenants that one trip keeps in mind.
-const maxSuspects = 1024
+const (
+	// maxSuspects bounds the tenants that one trip keeps in mind.
+	maxSuspects = 1024
+	// promptly is how soon after a refusal a witness has to start for no limit to have recovered.
+	promptly = 300 * time.Millisecond
+)
 
 // trip is what is known of why a breaker opened.
 type trip struct {
@@ -88,9 +92,13 @@ func (l *limiter) close(now time.Time, c Caller, started time.Time) {
 	if early && l.scope() == Everybody {
 		l.u.narrow(now, c)
 	}
+	if c.Since.Sub(l.circuit.Opened()) > newcomerDelay && l.freeSince.IsZero() {
+		l.freeSince = c.Since.Add(-newcomerDelay)
+	}
 	l.circuit.Served(now, l.u.config.Limits)
 	l.law.Resume(now)
-	if early && l.trip.cause == byRelapse { // it was a run of bad keys
+	// It was a run of bad keys, unless a limit has had the time to recover.
+	if early && l.trip.cause == byRelapse && started.Sub(l.last) < promptly {
 		l.law.Doubt(now)
 	}
 	l.trip.served = 0

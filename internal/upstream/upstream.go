@@ -51,9 +51,10 @@ type Caller struct {
 	// Key identifies the key, or is zero for a call that belongs to none that is known.
 	Key    uint64
 	Tenant string
-	// Since is when the key began to wait. It is set only for a key that waits in a
-	// queue, since only those can be picked as witnesses.
+	// Since is when the key arrived, or zero if there is no key.
 	Since time.Time
+	// Queued says that the key waits in a queue. Only such keys can be picked as witnesses.
+	Queued bool
 	// Quota is what the call is expected to spend, or nil.
 	Quota *quota.Resource
 	// Unowned marks a call with no key that is known not to be any key's.
@@ -198,7 +199,7 @@ func waitOf(scope Scope, until time.Time) Wait {
 
 // Wait returns when the caller may be admitted.
 func (u *Upstream) Wait(now time.Time, c Caller) Wait {
-	q := c.Quota.Wait(c.Tenant, !c.Since.IsZero())
+	q := c.Quota.Wait(c.Tenant, c.Queued)
 	w := u.keyWait(c).And(u.rateWait(now))
 	w = w.And(Wait{Everybody: q.Everybody, Tenant: q.Tenant, Hold: q.Tenant})
 	for _, l := range u.limiters(c) {

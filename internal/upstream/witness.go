@@ -21,8 +21,10 @@ const (
 	newcomerGap, askedNewcomerGap = 4 * time.Second, 15 * time.Second
 	// sameDeadline is how far two Retry-Afters can be apart that count down to one moment.
 	sameDeadline = 2500 * time.Millisecond
-	// longHold is a Retry-After that is worth more witnesses than the first few.
+	// longHold is the length of a hold on Retry-Afters that is worth more witnesses than the first few.
 	longHold = 2 * time.Minute
+	// firstProbes is the number of probes after which those that seemed best are no longer trusted.
+	firstProbes = 4
 	// suspectTenant outweighs any number of refusals of the key itself.
 	suspectTenant = 1 << 16
 )
@@ -42,7 +44,7 @@ const (
 // key would show nothing new.
 func (l *limiter) witnessAt(now time.Time, c Caller) time.Time {
 	t, opened, asked := &l.trip, l.circuit.Opened(), l.circuit.Asked()
-	if c.Since.IsZero() || t.cause == byReplica {
+	if !c.Queued || t.cause == byReplica {
 		return time.Time{}
 	}
 	// Where there is noise, it takes more refused witnesses to show anything.
@@ -50,6 +52,8 @@ func (l *limiter) witnessAt(now time.Time, c Caller) time.Time {
 	newcomer := c.Since.Sub(opened) > newcomerDelay
 	at := t.witnesses.ReadyAt()
 	switch {
+	case l.free(c):
+		return times.Later(l.circuit.ProbeAt(), opened)
 	case atOnce:
 		at = opened
 	case newcomer && c.Since.After(l.last) && !t.confirmed && t.cause != byCaller:
@@ -65,7 +69,7 @@ func (l *limiter) witnessAt(now time.Time, c Caller) time.Time {
 		at = times.Sooner(at, times.Later(t.strangers.ReadyAt(), opened))
 	case t.cause == byCaller:
 		return time.Time{}
-	case asked && (atOnce || l.circuit.Until().Sub(now) > longHold):
+	case asked && (atOnce || l.circuit.Until().Sub(opened) > longHold):
 	case t.cause == byChance && atOnce:
 	case t.cause == byRelapse && t.witnesses.Sent() == 0:
 	case newcomer:
@@ -76,11 +80,20 @@ func (l *limiter) witnessAt(now time.Time, c Caller) time.Time {
 	return times.Later(at, times.Later(l.circuit.ProbeAt(), opened.Add(witnessDelay)))
 }
 
+// free reports whether the caller is one of the newcomers that are served while the keys before them are not.
+func (l *limiter) free(c Caller) bool {
+	return !l.freeSince.IsZero() && c.Since.After(l.freeSince)
+}
+
 func (l *limiter) pick(now time.Time) Pick {
-	switch {
-	case l.circuit.Asked() && !now.Before(l.circuit.Until()):
+	if l.circuit.Asked() && !now.Before(l.circuit.Until()) && l.trip.probes <= firstProbes {
 		return First // the upstream said that it would serve now
-	case l.trip.probes%2 == 0:
+	}
+	return l.trip.pick()
+}
+
+func (t *trip) pick() Pick {
+	if t.probes%2 == 0 {
 		return Last
 	}
 	return Random
