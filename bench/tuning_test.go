@@ -18,7 +18,7 @@ var (
 	drawsFlag = flag.Bool("draws", false, "print the sweep of rate limits on the tuning range")
 	rowFlag   = flag.String("row", "", "replay the row with this name")
 	mixFlag   = flag.Int("mix", -1, "replay the mix with this number")
-	drawFlag = flag.Int("draw", -1, "replay the rate limit with this number")
+	drawFlag  = flag.Int("draw", -1, "replay the rate limit with this number")
 	seedFlag  = flag.Uint64("seed", 0, "the seed of a replay")
 	setUpFlag = flag.String("setup", "", "the one set-up to run, such as Controller, Controller+Transport or stock")
 )

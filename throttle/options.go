@@ -33,8 +33,8 @@ type Options struct {
 
 	// BreakerDisabled turns the breakers off. Refused keys then back off singly.
 	BreakerDisabled bool
-	// BreakerThreshold is the number of refusals in a row that open a breaker.
-	// The default is 3.
+	// BreakerThreshold is the number of keys, refused in a row, that open a breaker.
+	// It takes more where refusals come at random. The default is 3.
 	BreakerThreshold int
 	// BreakerMinCooldown is the first cooldown, and the step by which it grows.
 	// The default is 500ms.
@@ -82,8 +82,7 @@ type Options struct {
 	// [breaker.Classifier] does.
 	BreakerMatcher func(error) breaker.Signal
 	// OnStateChange is called, in order, when an upstream's [State] changes. It
-	// runs on a timer or inside any call to the library, Do included, so it should
-	// return quickly and take no lock that such a caller may hold.
+	// runs on a goroutine of its own, so a slow one delays only its next call.
 	OnStateChange func(UpstreamStatus)
 
 	flagged uint64   // bit i is set once a flag has given settings[i]
@@ -103,9 +102,8 @@ type ControllerOptions struct {
 // learned.
 type UpstreamOptions struct {
 	// QPS counts calls where Transport or Do sees them, and otherwise the
-	// reconciles of the controllers that have this upstream as their own. It holds
-	// on average: a reconcile that has made one call is let finish, and the next
-	// waits the longer for it.
+	// reconciles of the controllers that have this upstream as their own. A reconcile
+	// that has made one call waits in place for the tokens of the rest.
 	QPS float64
 	// Burst is how many QPS allows at once after a lull. The default is 1.
 	Burst int

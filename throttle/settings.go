@@ -64,7 +64,7 @@ var settings = []setting{
 	{
 		name: "breaker-threshold", field: counts.of(func(o *Options) *int { return &o.BreakerThreshold }),
 		fallback: fmt.Sprint(defaults.BreakerThreshold), example: "5",
-		usage: "Refusals in a row that open a breaker; one with a Retry-After opens it at once",
+		usage: "Keys refused in a row that open a breaker; two are enough if each gets a Retry-After",
 	},
 	{
 		name: "breaker-min-cooldown", field: durations.of(func(o *Options) *time.Duration { return &o.BreakerMinCooldown }),

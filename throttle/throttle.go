@@ -73,9 +73,10 @@ func (t *Throttle) Update(o Options) error {
 }
 
 // Do guards one call of any SDK with the breaker and rate of the named upstream,
-// and returns the call's error unchanged. It takes no slot, pause or global turn.
+// and returns the call's error unchanged. The cap, the pause and the global rate
+// do not apply to it.
 //
-// While the breaker is open, or if the upstream's next turn is more than a second
+// While the breaker is open, or if the upstream's next token is more than a second
 // away, Do returns a [*breaker.RefusedError] without calling. But a wrapped
 // reconcile that has made one call is not refused the rest for the rate. After any
 // refusal inside one, the key waits for the upstream and runs again, whatever the

@@ -16,19 +16,20 @@ import (
 type Option[K comparable] struct{ apply func(*engine.Hooks[K]) }
 
 // WithUrgent exempts the keys for which urgent returns true, such as objects
-// being deleted, from every wait for an upstream. They go to the front, and still
-// respect the cap, the pause and the global rate.
+// being deleted, from the wait for their controller's upstream. They go to the front,
+// and so do their guarded calls. They still respect the cap, the pause and the global rate.
 //
 // It is asked again on each event, so it should be quick, as a read from an
-// informer's cache is. A panic in it is logged, and counts as false. An urgent key that is itself refused waits like any other
-// until its next event.
+// informer's cache is. A panic in it is logged, and counts as false. An urgent key
+// that is itself refused sits out its backoff. If no guard saw the refusal, it then
+// waits like any other until its next event.
 func WithUrgent[K comparable](urgent func(key K) bool) Option[K] {
 	return Option[K]{func(h *engine.Hooks[K]) { h.Urgent = urgent }}
 }
 
 // WithOnHold calls f when a key is refused, or arrives while its controller's
-// breaker is open, so that f can set a condition or send an Event. It runs as
-// [throttle.Options.OnStateChange] does, and should return quickly.
+// breaker is open, so that f can set a condition or send an Event. It runs on a
+// goroutine of its own, so a slow one delays no key.
 func WithOnHold[K comparable](f func(key K, hold Hold)) Option[K] {
 	return Option[K]{func(h *engine.Hooks[K]) {
 		if f != nil {

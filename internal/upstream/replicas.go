@@ -9,9 +9,6 @@ import (
 )
 
 const (
-	// soloCuts is how many times in a row a replica has to be the one that is
-	// refused to conclude that it is alone, and go by its own, finer estimate.
-	soloCuts = 3
 	// forgetShared is how long a breaker that another replica opened waits for a probe.
 	// Had that one's probe failed, it would have said so.
 	forgetShared = 30 * time.Second
@@ -35,7 +32,7 @@ func (n News) Lifts() bool { return !n.Open && n.Plan.QPS == 0 }
 type replicas struct {
 	share   share.Share
 	news    News // this replica's own, unless another's has overtaken it
-	cuts    int  // this replica's refusals since it last heard from another
+	refused bool // whether it has told of a refusal since it last heard from another
 	adopted bool // whether it has heard from one since the upstream was healthy
 }
 
@@ -46,7 +43,7 @@ func (u *Upstream) News() News { return u.news }
 func (u *Upstream) Adopted() bool { return u.adopted }
 
 func (u *Upstream) probePatience() time.Duration {
-	if u.adopted && u.cuts == 0 {
+	if u.adopted && !u.refused {
 		return forgetShared
 	}
 	return forgetOpen
@@ -82,7 +79,7 @@ func (u *Upstream) publish(now, started time.Time) {
 		start = l.circuit.Until()
 	}
 	switch {
-	case !u.share.Active(now) || u.cuts+1 >= soloCuts && l.law.Measured():
+	case !u.share.Active(now):
 		u.share = share.Share{}
 		n.Plan.Start = start
 		n.Plan.QPS, n.Plan.Climb = l.law.Estimate()
@@ -91,7 +88,7 @@ func (u *Upstream) publish(now, started time.Time) {
 		n.Plan.Start = start
 		// If nothing has been served since this replica's last cut, it is an outage, which
 		// says nothing of the rate.
-		if u.cuts == 0 || l.run.keys <= 1 {
+		if !u.refused || l.run.keys <= 1 {
 			n.Plan = u.share.Revise(now, start)
 		}
 		n.Plan.QPS = max(n.Plan.QPS, u.config.MinQPS)
@@ -103,7 +100,7 @@ func (u *Upstream) publish(now, started time.Time) {
 	default:
 		return
 	}
-	u.cuts++
+	u.refused = true
 	u.news = n
 }
 
@@ -148,7 +145,7 @@ func (u *Upstream) Adopt(now time.Time, n News) {
 	if !u.news.Open || !u.news.Plan.Start.After(n.Plan.Start.Add(time.Second)) {
 		u.news = News{}
 	}
-	u.cuts = 0
+	u.refused = false
 	u.adopted = u.State(now) != Healthy
 	u.eased = true
 }

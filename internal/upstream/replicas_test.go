@@ -117,12 +117,3 @@ func TestAnOutageLeavesTheSharedRate(t *testing.T) {
 		t.Errorf("it tells of %.2f a second, where 20 were served", qps)
 	}
 }
-
-func TestAReplicaThatIsRefusedAloneGoesByItsOwnEstimate(t *testing.T) {
-	r := newRig(config)
-	r.hears(0, 8)
-	r.saturate(10 * time.Minute)
-	before := r.Status(r.now).Refusals
-	r.saturate(10 * time.Minute)
-	t.Log(r.Status(r.now).Refusals - before)
-}
