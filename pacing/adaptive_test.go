@@ -96,7 +96,6 @@ func TestAFewRefusalsShowHowFarALimitHasRisen(t *testing.T) {
 	}
 }
 
-//nolint:staticcheck // deprecated methods have to keep working
 func TestTheDeprecatedMethodsStillReport(t *testing.T) {
 	c := client{now: epoch, fastest: time.Millisecond}
 	c.Credit(c.now, c.now.Add(-time.Second), 100)

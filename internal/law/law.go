@@ -75,11 +75,12 @@ type Law struct {
 
 // Mark identifies a call to the law.
 type Mark struct {
-	at   time.Time
-	call int
-	idle time.Duration // the law's total when it started
-	safe bool          // whether it was sent at a rate that the upstream has kept up
-	soon bool          // whether it came too soon after a refusal for a limit to serve it
+	at    time.Time
+	call  int
+	idle  time.Duration // the law's total when it started
+	safe  bool          // whether it was sent at a rate that the upstream has kept up
+	soon  bool          // whether it came too soon after a refusal for a limit to serve it
+	trial bool          // whether it took no token
 }
 
 // Limited reports whether there is a rate.
@@ -149,7 +150,7 @@ func (l *Law) gap(now time.Time, calls float64) time.Duration {
 // Take counts the start of a call. With steady set, a refusal would waste much work, so a
 // well-measured rate does not climb.
 func (l *Law) Take(now time.Time, steady bool) Mark {
-	trial := l.trials.due && now.Before(l.next)
+	trial := l.trials.due && now.Before(l.next) && l.soon(now)
 	l.trials.due = false
 	if trial {
 		return l.takeTrial(now)
@@ -220,7 +221,9 @@ func (l *Law) Finished(calls int) {
 func (l *Law) Refund(now time.Time, m Mark) {
 	l.window.lose(m)
 	l.noise.discard(m)
-	l.next = times.Later(l.next.Add(-l.gap(now, 1)), now)
+	if !m.trial {
+		l.next = times.Later(l.next.Add(-l.gap(now, 1)), now)
+	}
 }
 
 // Lesson is what the law made of a refusal.
@@ -272,7 +275,8 @@ func (l *Law) Refused(now time.Time, m Mark, partial bool) Lesson {
 // rest leaves the upstream time to recover, and begins a new climb. Some upstreams charge for
 // a refusal, so the rest doubles while it proves too short, and the next starts out longer.
 func (l *Law) rest(now time.Time, m Mark) {
-	// A longer rest fades once it is not needed. outage rests in a row show that none would do.
+	// A longer rest fades once it is not needed. If as many rests in a row as outage end in a
+	// refusal, no rest would have been long enough, so the next need not start out longer.
 	const fading, outage = 0.8, 4
 	if float64(m.call-l.cut) > l.item() {
 		if l.run > 0 && l.run < outage && l.Measured() {
@@ -356,6 +360,8 @@ func (l *Law) Relax(now time.Time) {
 // Lift forgets the rate.
 func (l *Law) Lift() {
 	l.estimate = estimate{}
+	l.trials.due = false
+	l.trials.servedQPS = 0
 	l.window = window{idle: l.window.idle}
 	l.noise.safeQPS, l.noise.best, l.noise.testUntil = 0, 0, 0
 	l.next = time.Time{}

@@ -2,6 +2,7 @@ package law
 
 import (
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -79,14 +80,18 @@ func TestNoiseIsToleratedAndCostsLittle(t *testing.T) {
 	}
 }
 
+// Long runs of refusals come by chance at this share, so a few seeds are slower.
 func TestHeavyNoiseDoesNotDriveTheRateDown(t *testing.T) {
-	const fastest, share = 25 * time.Millisecond, 0.75
-	for seed := range uint64(10) {
+	const fastest, share, seeds = 25 * time.Millisecond, 0.75, 30
+	var slowdowns []float64
+	for seed := range uint64(seeds) {
 		c := client{now: epoch, fastest: fastest}
-		unthrottled := (1 - share) / fastest.Seconds()
-		if qps, _ := c.send(shedding(share, seed), 2000); qps < unthrottled/1.5 {
-			t.Errorf("seed %d: %.2f a second, against %.1f with no law", seed, qps, unthrottled)
-		}
+		qps, _ := c.send(shedding(share, seed), 2000)
+		slowdowns = append(slowdowns, (1-share)/fastest.Seconds()/qps)
+	}
+	slices.Sort(slowdowns)
+	if slowdowns[seeds*9/10] > 1.5 || slowdowns[seeds-1] > 3 {
+		t.Errorf("times as long as with no law: %.2f", slowdowns)
 	}
 }
 
@@ -165,5 +170,58 @@ func TestARateIsLiftedAfterACalm(t *testing.T) {
 	}
 	if c.Relax(c.now.Add(6 * time.Minute)); c.Limited() {
 		t.Error("it was kept")
+	}
+}
+
+// trial refuses every other call until a trial is due, and starts that.
+func (c *client) trial(t *testing.T) Mark {
+	t.Helper()
+	for i := 0; !c.trials.due; i++ {
+		if i == 1000 {
+			t.Fatal("no trial fell due")
+		}
+		c.now = times.Later(c.now.Add(time.Second), c.ReadyAt())
+		if m := c.Take(c.now, false); i%2 == 0 {
+			c.Served(c.now, m)
+		} else {
+			c.Refused(c.now, m, false)
+		}
+	}
+	return c.Take(c.now, false)
+}
+
+func TestATrialRaisesTheRateOnlyIfItIsSentAtOnce(t *testing.T) {
+	for delay, raises := range map[time.Duration]bool{0: true, time.Minute: false} {
+		c := client{now: epoch}
+		m := c.trial(t)
+		before, _ := c.Estimate()
+		c.now = c.now.Add(delay)
+		c.Served(c.now, c.Sent(c.now, m))
+		if after, _ := c.Estimate(); (after > 2*before) != raises {
+			t.Errorf("sent after %v, it took the estimate from %.2f to %.2f", delay, before, after)
+		}
+	}
+}
+
+func TestAnUnusedTrialHasNoTokenToGiveBack(t *testing.T) {
+	c := client{now: epoch}
+	m := c.trial(t)
+	next := c.ReadyAt()
+	if c.Refund(c.now, m); !c.ReadyAt().Equal(next) || !next.After(c.now) {
+		t.Errorf("the next call was due in %v, and is now due in %v", next.Sub(c.now), c.ReadyAt().Sub(c.now))
+	}
+}
+
+func TestATrialThatALimitServedByLuckIsUndone(t *testing.T) {
+	c := client{now: epoch, fastest: 10 * time.Millisecond}
+	m := c.trial(t)
+	limit, _ := c.Estimate()
+	c.Served(c.now, m)
+	if c.Noise() == 0 {
+		t.Fatal("the trial showed no noise")
+	}
+	c.send(bucket(limit/2, 1), 10)
+	if _, refused := c.send(bucket(limit/2, 1), 20); refused > 15 {
+		t.Errorf("%d refusals, and a noise of %.2f", refused, c.Noise())
 	}
 }

@@ -22,9 +22,9 @@ const (
 	trialGain = 2
 )
 
-// trials keeps a falling rate from passing for a limit. If slowing down has not stopped the
-// refusals, one call goes straight after a refusal, with no token. A limit refuses that call too.
-// If it is served, the refusals were noise, or belonged to their keys.
+// trials detects refusals that do not depend on the rate, so that the law stops slowing down for
+// them. If slowing down has not helped, one call goes straight after a refusal, with no token. A
+// limit refuses that call too. If it is served, the refusals were noise, or belonged to their keys.
 type trials struct {
 	served, refused float64   // of late, without the refusals of calls that came too soon
 	latest          time.Time // when the latest refused call started
@@ -63,13 +63,21 @@ func (l *Law) soon(now time.Time) bool {
 	return l.Limited() && now.Sub(l.trials.latest).Seconds() < tooSoon/l.estimate.qps
 }
 
-// takeTrial counts the start of a trial. It leaves the rest as it is, and its refusal counts
-// with the one that it follows.
+// takeTrial counts the start of a trial. It takes no token, so the next call's time stays as
+// it is. If it is refused, that counts with the refusal that it follows.
 func (l *Law) takeTrial(now time.Time) Mark {
 	l.calls++
 	l.cut = l.calls
 	m := l.Mark(now)
-	m.soon = l.soon(now)
+	m.soon = true
+	m.trial = true
+	return m
+}
+
+// Sent returns the mark of a call that goes now, with a token that was taken earlier. By now a
+// limit may be ready to serve it.
+func (l *Law) Sent(now time.Time, m Mark) Mark {
+	m.soon = m.soon && l.soon(now)
 	return m
 }
 

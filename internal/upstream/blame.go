@@ -85,7 +85,7 @@ func (u *Upstream) blame(now time.Time, r refusal) {
 			k.run = scope.run.number
 			scope.run.atFault++
 			if scope.run.atFault > 1 && scope.paced() && k.strikes <= maxStrikes { // it may be the limit after all
-				scope.law.Refused(now, r.ticket.mark(scope), r.ticket.unguarded)
+				scope.tellLaw(now, r)
 			} else {
 				u.excuse(now, r)
 			}

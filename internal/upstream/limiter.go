@@ -97,7 +97,8 @@ func (l *limiter) rateWait(c Caller) Wait {
 	switch one, _ := l.refused.only(c); {
 	case !l.binds(c):
 		return Wait{}
-	case !l.freeSince.IsZero() && l.circuit.Closed(): // it must not hold the newcomers behind it
+	case !l.freeSince.IsZero() && l.circuit.Closed():
+		// A wider wait would suspend the line, and so the newcomers that are in it.
 		return Wait{Key: l.law.ReadyAt()}
 	case one:
 		return Wait{Tenant: l.law.ReadyAt()}

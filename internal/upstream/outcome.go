@@ -145,6 +145,10 @@ func (l *limiter) learn(now time.Time, r refusal, telling bool) law.Lesson {
 		l.law.Wanted()
 	}
 	l.refused.add(r.Caller)
+	return l.tellLaw(now, r)
+}
+
+func (l *limiter) tellLaw(now time.Time, r refusal) law.Lesson {
 	lesson := l.law.Refused(now, r.ticket.mark(l), r.ticket.unguarded)
 	l.u.eased = l.u.eased || l.paced() && l.law.ReadyAt().IsZero() // a trial may go
 	return lesson

@@ -167,6 +167,11 @@ func (p *Permit) Send(now time.Time, spends *quota.Resource, paid *Ticket) (t Ti
 		p.underWay--
 	case p.Prepaid():
 		t, p.prepaid = *p.prepaid, nil
+		for i, l := range t.limiters {
+			if l != nil {
+				t.marks[i] = l.law.Sent(now, t.marks[i])
+			}
+		}
 	default:
 		t = p.take(now)
 	}
