@@ -334,9 +334,9 @@ func (l *Law) Presume(served, refused int, took time.Duration) {
 // Doubt says that the latest refusals had another cause than a limit. The estimate becomes a
 // guess, which is soon left behind.
 func (l *Law) Doubt(now time.Time) {
+	l.window.open(Mark{})
 	if l.Limited() {
 		l.estimate = l.estimate.guess(l.estimate.qps * doubtBoost)
-		l.window.open(Mark{})
 		l.run, l.extra = 0, 0
 		l.restart(now)
 		l.next = times.Sooner(l.next, now.Add(l.gap(now, 1)))

@@ -17,9 +17,10 @@ const (
 	// A backoff stays under half the time since the first refusal plus graceBackoff, so that the
 	// end of the trouble is never noticed much later than with quick retries.
 	graceBackoff = 3 * time.Second
-	// noisyAge divides that time in place of two, where chance explains the refusals.
-	noisyAge   = 8
-	maxBackoff = 10 * time.Minute
+	maxBackoff   = 10 * time.Minute
+	// Where calls are refused at random, even a key that looks at fault may only be unlucky. So
+	// noisyAge divides that time in place of two, and the backoff stays under noisyBackoff.
+	noisyAge, noisyBackoff = 8, 10 * time.Second
 	// eventBackoff is the longest backoff that an event has to sit out.
 	eventBackoff = 50 * time.Second
 	// maxStrikes puts a key at fault however the others fare, since bad keys hide each other.
@@ -49,6 +50,7 @@ type key struct {
 	calls, mostCalls int // served before the latest refusal, and before any
 
 	atFault bool
+	noisy   bool // whether its scope was refusing calls at random
 	event   bool // whether an event has come since the latest refusal
 }
 
@@ -80,9 +82,10 @@ func (k *key) refuse(now time.Time, r refusal, scope *limiter) bool {
 		k.strikes = 0
 		k.scope = nil
 	}
-	k.grace = 0
-	if !k.atFault {
-		k.grace = scope.byChance() / 2
+	k.grace = scope.byChance() / 2
+	k.noisy = k.grace > 0
+	if k.atFault {
+		k.grace = 0
 	}
 	k.last = now
 	k.retryAfter = r.retryAfter
@@ -114,8 +117,8 @@ func (k *key) until(c Config) time.Time {
 	backoff := firstBackoff
 	age := k.last.Sub(k.first)
 	longest := min(age/2+graceBackoff, maxBackoff)
-	if k.grace > 0 {
-		longest = min(age/noisyAge+graceBackoff, longest)
+	if k.noisy {
+		longest = min(age/noisyAge+graceBackoff, noisyBackoff)
 	}
 	if c.BreakerDisabled { // then this is all that protects the upstream
 		backoff = c.MinCooldown
@@ -138,7 +141,7 @@ func (u *Upstream) keyWait(c Caller) Wait {
 		return Wait{}
 	}
 	until := k.until(u.config)
-	w := Wait{Key: until, Hold: until, Suspicion: k.refusals}
+	w := Wait{Key: until, Hold: until, Suspicion: k.refusals + int(u.config.Obey(k.retryAfter).Seconds())}
 	// If the keys that were never refused keep failing as probes, they may be the bad ones.
 	if l := u.answerable(c); l.trip.probes > firstProbes && l.trip.pick() == Random && !k.atFault && k.run != l.run.number {
 		w.Suspicion = 0

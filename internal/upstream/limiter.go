@@ -34,9 +34,11 @@ type limiter struct {
 	depth int
 
 	// freeSince is set when a newcomer closes the breaker, since the keys that waited before it may
-	// be the only ones refused. The keys that arrive from then on are not held, until one of them
-	// is refused or an older key is served.
+	// be the only ones refused. The keys that arrived after the latest refusal are not held, until
+	// one of them is refused or an older key is served.
 	freeSince time.Time
+	// exempted says that the law has not seen every call, since some callers were not bound.
+	exempted bool
 
 	permits    int       // that are open
 	quietSince time.Time // when the last of them was closed
@@ -107,7 +109,7 @@ func (l *limiter) rateWait(c Caller) Wait {
 }
 
 // wait returns when the caller may be admitted.
-func (l *limiter) wait(now time.Time, c Caller, refusedBefore bool) Wait {
+func (l *limiter) wait(now time.Time, c Caller, mayWitness bool) Wait {
 	if l.circuit.Closed() {
 		if l.paced() {
 			return l.rateWait(c)
@@ -115,7 +117,7 @@ func (l *limiter) wait(now time.Time, c Caller, refusedBefore bool) Wait {
 		return waitOf(l.scope(), l.circuit.ReadyAt())
 	}
 	at := times.Later(l.circuit.ReadyAt(), l.rateWait(c).Until())
-	if !refusedBefore {
+	if mayWitness {
 		at = times.Sooner(at, l.witnessAt(now, c))
 	}
 	w := waitOf(l.scope(), at)
@@ -131,9 +133,20 @@ func (l *limiter) wait(now time.Time, c Caller, refusedBefore bool) Wait {
 // take counts the start of a call.
 func (l *limiter) take(now time.Time, c Caller, steady bool) law.Mark {
 	if !l.binds(c) {
+		l.exempted = true
 		return l.law.Mark(now)
 	}
 	return l.law.Take(now, steady)
+}
+
+// widen is called when the rate may have come to bind everybody. What it measured of some
+// callers alone is too low for all of them.
+func (l *limiter) widen(now time.Time) {
+	if one, _ := l.refused.only(Caller{}); l.exempted && !one && l.freeSince.IsZero() {
+		l.exempted = false
+		l.law.Doubt(now)
+		l.u.eased = true
+	}
 }
 
 func (l *limiter) enter(now time.Time) {

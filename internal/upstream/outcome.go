@@ -50,6 +50,7 @@ func (l *limiter) served(now time.Time, c Caller, t Ticket) {
 	l.run = run{number: l.run.number + 1}
 	if !l.free(c) {
 		l.freeSince = time.Time{}
+		l.widen(now)
 	}
 	afterTrip := t.started.After(l.circuit.Opened())
 	if !afterTrip && !l.trip.started.IsZero() && !t.started.Before(l.trip.started) {
@@ -96,7 +97,7 @@ func (l *limiter) refuseProbe(now time.Time, r refusal, retryAfter time.Duration
 	}
 	l.learn(now, r, !r.repeat || !r.stale)
 	// If this key may come back much sooner, the hold's Retry-After was not meant for everybody.
-	shorter := r.retryAfter > 0 && l.circuit.Asked() && l.circuit.Until().Sub(now) > 2*r.retryAfter+sameDeadline
+	shorter := r.retryAfter > 0 && l.circuit.Asked() && muchShorter(r.retryAfter, l.circuit.Until().Sub(now))
 	if r.ticket.started.Before(l.circuit.Until()) && (retryAfter == 0 || l.circuit.Asked()) && !shorter {
 		return false
 	}
@@ -145,6 +146,7 @@ func (l *limiter) learn(now time.Time, r refusal, telling bool) law.Lesson {
 		l.law.Wanted()
 	}
 	l.refused.add(r.Caller)
+	l.widen(now)
 	return l.tellLaw(now, r)
 }
 

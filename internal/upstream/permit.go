@@ -136,7 +136,7 @@ func (p *Permit) Wait(now time.Time, spends *quota.Resource, paid bool) Wait {
 		switch {
 		case l == nil:
 		case !l.circuit.Closed() && !l.circuit.IsProbe(p.probed):
-			w = w.And(l.wait(now, p.caller, true))
+			w = w.And(l.wait(now, p.caller, false))
 		case !paid && (l.circuit.Closed() || !p.witness):
 			w = w.And(l.rateWait(p.caller))
 		}

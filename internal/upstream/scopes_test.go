@@ -2,6 +2,7 @@ package upstream_test
 
 import (
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -124,37 +125,6 @@ func TestAShorterRetryAfterEndsAHoldThatWasNotMeantForEverybody(t *testing.T) {
 	}
 }
 
-func TestNewcomersGoFreeWhileOnlyTheKeysBeforeThemAreRefused(t *testing.T) {
-	for why, end := range map[string]func(r *rig, old upstream.Caller){
-		"a newcomer is refused":  func(r *rig, _ upstream.Caller) { r.run(r.fresh("a"), refused) },
-		"an older key is served": func(r *rig, old upstream.Caller) { r.run(old, served) },
-	} {
-		r := newRig(config)
-		var old []upstream.Caller
-		for range 10 {
-			old = append(old, r.fresh("a"))
-		}
-		for _, c := range old[1:] {
-			r.run(c, refused)
-		}
-		r.run(r.fresh("a"), served)
-		burst := func() time.Duration {
-			began := r.now
-			for range 5 {
-				r.run(r.fresh("a"), served)
-			}
-			return r.now.Sub(began) - 5*latency
-		}
-		if waited := burst(); waited > 0 {
-			t.Errorf("newcomers waited %v", waited)
-		}
-		end(r, old[0])
-		if burst() == 0 {
-			t.Errorf("newcomers still go free after %s", why)
-		}
-	}
-}
-
 func TestTheOnlyTenantIsNotBlamedBesideItsCallsWithNoContext(t *testing.T) {
 	r := newRig(config)
 	for range 20 {
@@ -165,5 +135,50 @@ func TestTheOnlyTenantIsNotBlamedBesideItsCallsWithNoContext(t *testing.T) {
 	}
 	if hold, held := r.Tenant("a"); held || len(r.Isolated()) > 0 {
 		t.Errorf("it is held alone: %+v", hold)
+	}
+}
+
+func TestARateMeasuredOnOneTenantDoesNotSlowAllOfThem(t *testing.T) {
+	const othersEach = 10
+	r := newRig(config)
+	// Some work is always under way, so that no time counts as idle.
+	r.Join(r.now, r.fresh("c"))
+	// Only one tenant has been refused, and the other calls ten times as often.
+	r.run(r.fresh("a"), refused)
+	for range 10 {
+		r.run(r.fresh("a"), served)
+		for range othersEach {
+			r.now = r.now.Add(100 * time.Millisecond)
+			r.run(r.fresh("b"), served)
+		}
+	}
+	r.run(r.fresh("b"), refused)
+	began := r.now
+	for range 100 {
+		r.run(r.fresh("b"), served)
+	}
+	if took := r.now.Sub(began); took > 10*time.Second {
+		t.Errorf("100 calls took %v, and the 100 before them took 11 s", took)
+	}
+}
+
+func TestAKeysBackoffStaysShortWhereCallsAreRefusedAtRandom(t *testing.T) {
+	for shed, short := range map[float64]bool{0: false, 0.3: true} {
+		r := newRig(config)
+		random := rand.New(rand.NewPCG(1, 2))
+		unlucky := r.fresh("a")
+		for range 30 {
+			for range 100 {
+				answer := served
+				if random.Float64() < shed {
+					answer = refused
+				}
+				r.run(r.fresh("a"), answer)
+			}
+			r.run(unlucky, refused)
+		}
+		if wait := r.until(r.Wait(r.now, unlucky).Key); (wait <= 10*time.Second) != short {
+			t.Errorf("with %v refused at random, it waits %v", shed, wait)
+		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/circuit"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
 )
 
 const (
@@ -23,6 +24,7 @@ type trip struct {
 	refused, survived int
 	witnesses         circuit.Witnesses
 	strangers         circuit.Witnesses // those of them that were of tenants which had not been refused
+	retryAfter        time.Duration     // that the latest cooldown obeys, or zero
 	// confirmed says that a later Retry-After ended when the first did, so they are not each key's own.
 	confirmed bool
 	served    int // permits since the breaker closed
@@ -63,6 +65,7 @@ func (l *limiter) open(now time.Time, r refusal, retryAfter time.Duration) {
 			l.u.trips++
 		}
 	}
+	l.trip.retryAfter = retryAfter
 	l.circuit.Open(now, retryAfter, l.u.config.Limits, l.u.random)
 	l.pause(now)
 }
@@ -93,7 +96,7 @@ func (l *limiter) close(now time.Time, c Caller, started time.Time) {
 		l.u.narrow(now, c)
 	}
 	if c.Since.Sub(l.circuit.Opened()) > newcomerDelay && l.freeSince.IsZero() {
-		l.freeSince = c.Since.Add(-newcomerDelay)
+		l.freeSince = times.Sooner(c.Since.Add(-newcomerDelay), l.last)
 	}
 	l.circuit.Served(now, l.u.config.Limits)
 	l.law.Resume(now)

@@ -204,7 +204,7 @@ func (u *Upstream) Wait(now time.Time, c Caller) Wait {
 	w = w.And(Wait{Everybody: q.Everybody, Tenant: q.Tenant, Hold: q.Tenant})
 	for _, l := range u.limiters(c) {
 		if l != nil {
-			w = w.And(l.wait(now, c, u.keys[c.Key] != nil))
+			w = w.And(l.wait(now, c, l.mayWitness(u.keys[c.Key])))
 		}
 	}
 	return w

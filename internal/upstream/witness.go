@@ -7,8 +7,8 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
 )
 
-// A witness is a key that has not been refused, and calls in spite of a cooldown to show
-// whether the hold is too wide.
+// A witness is a key that has not been refused like those that caused a hold. It calls in spite
+// of the cooldown, to show whether the hold is too wide.
 
 const (
 	// witnessDelay lets the keys that a trip holds gather before a witness is picked.
@@ -40,8 +40,16 @@ const (
 	Random
 )
 
-// witnessAt returns when a key that has not been refused may go as a witness. It is zero if the
-// key would show nothing new.
+// mayWitness reports whether a key's record, which may be nil, leaves open that the hold is not
+// meant for it. It does if the key was told a much shorter wait than the hold's.
+func (l *limiter) mayWitness(k *key) bool {
+	return k == nil || !k.atFault && muchShorter(k.retryAfter, l.trip.retryAfter)
+}
+
+func muchShorter(retryAfter, than time.Duration) bool { return 2*retryAfter+sameDeadline < than }
+
+// witnessAt returns when a key that may be a witness can go. It is zero if the key would show
+// nothing new.
 func (l *limiter) witnessAt(now time.Time, c Caller) time.Time {
 	t, opened, asked := &l.trip, l.circuit.Opened(), l.circuit.Asked()
 	if !c.Queued || t.cause == byReplica {
