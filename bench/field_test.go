@@ -137,7 +137,7 @@ func (r row) met(m summary) bool {
 func BenchmarkField(b *testing.B) {
 	for _, r := range field {
 		s := r.prepared()
-		benchmarkWaits(b, s, judged, seeds)
+		benchmarkWaits(b, s, library, seeds)
 		// A baseline gets long enough to show whether the row's figure still holds.
 		s.patience = max(s.patience, 2*r.without)
 		benchmarkWaits(b, s, baselines, peerSeeds)
