@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 )
@@ -137,4 +139,24 @@ func TestASlowOnHoldDelaysNoKey(t *testing.T) {
 		pass(2 * arrivals * callback)
 		between(t, "calls of the callback", int(told.Load()), arrivals, 2*arrivals)
 	})
+}
+
+// A reconciler that keeps its error in a condition asks to run again, as Crossplane's does.
+func TestAHeldKeysOwnRequeueAfterRunsItOnlyWhileItIsHeld(t *testing.T) {
+	const hold = 10 * time.Second
+	for after, runs := range map[time.Duration]int{hold * 3 / 4: 3, 10 * hold: 2} {
+		eachGuard(t, []kind{onController}, throttle.Options{}, func(t *testing.T, s *service) {
+			s.follow(refusing("", hold).until(hold))
+			call := s.record("c", s.call)
+			s.reconcile("c", s.options(2), reconcile.TypedFunc[string](func(ctx context.Context, key string) (result reconcile.Result, _ error) {
+				if call(ctx, key) != nil {
+					result.RequeueAfter = after
+				}
+				return result, nil
+			})).add("k")
+			pass(time.Hour)
+			equal(t, "runs", len(s.ran("k")), runs)
+			equal(t, "calls", len(s.reached("k")), 2)
+		})
+	}
 }

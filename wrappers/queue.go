@@ -80,6 +80,8 @@ type queue[T comparable] struct {
 	gate *engine.Queue[T]
 	feed *feed[T]
 	name string
+	// later is used only with a priority queue. A classic one keeps a delay whatever runs before it.
+	later schedule[T]
 
 	reported atomic.Bool
 	warn     sync.Once
@@ -90,6 +92,9 @@ func (q *queue[T]) get() (item T, priority int, shutdown bool) {
 	item, priority, ok := q.feed.takeDirectly()
 	if !ok {
 		item, priority, ok = q.gate.Get()
+	}
+	if ok {
+		q.later.cancel(item)
 	}
 	return item, priority, !ok
 }
@@ -138,11 +143,13 @@ func (q *queue[T]) Len() int { return q.TypedRateLimitingInterface.Len() + q.gat
 
 func (q *queue[T]) ShutDown() {
 	q.gate.Close(false)
+	q.later.cancelAll()
 	q.feed.stop()
 }
 
 func (q *queue[T]) ShutDownWithDrain() {
 	q.gate.Close(true)
+	q.later.cancelAll()
 	q.feed.stop()
 	q.gate.Drain()
 }
@@ -156,15 +163,25 @@ type priorityQueue[T comparable] struct {
 func (q *priorityQueue[T]) GetWithPriority() (item T, priority int, shutdown bool) { return q.get() }
 
 func (q *priorityQueue[T]) AddWithOpts(o priorityqueue.AddOpts, items ...T) {
-	if !o.RateLimited && o.After != engine.Requeue {
+	if !o.RateLimited && o.After <= 0 {
 		q.inner.AddWithOpts(o, items...)
 		return
 	}
 	for _, item := range items {
-		if !q.gate.Absorb(item, o.Priority) {
+		if !q.absorb(item, o) {
 			q.inner.AddWithOpts(o, item)
 		}
 	}
+}
+
+// absorb takes over the requeue of an item that the gate will bring back.
+func (q *priorityQueue[T]) absorb(item T, o priorityqueue.AddOpts) bool {
+	if o.RateLimited || o.After == engine.Requeue {
+		return q.gate.Absorb(item, o.Priority)
+	}
+	return q.gate.Absorb(item, nil) && q.later.set(item, o.After, func() {
+		q.inner.AddWithOpts(priorityqueue.AddOpts{Priority: o.Priority}, item)
+	})
 }
 
 // bareQueue and barePriorityQueue are what a nil Throttle gives.
