@@ -61,8 +61,12 @@ func TestTransportSeesAWSThrottlesThatAreKeptInAConditionAsDoDoes(t *testing.T) 
 		if transport.refusals == 0 || transport.seen != uint64(transport.refusals) {
 			t.Errorf("%s: Transport saw %d of %d refusals", s.name, transport.seen, transport.refusals)
 		}
-		if transport.took > do.took+do.took/10 || transport.refusals > do.refusals {
+		if transport.took > do.took+do.took/10 {
 			t.Errorf("%s: %v with Transport, and %v with Do", s.name, transport, do)
+		}
+		// A run that takes the limit for noise at first has some hundreds of refusals.
+		if blind := median(s, controllerAlone); transport.refusals > blind.refusals*2/3 {
+			t.Errorf("%s: %v with Transport, and %v with no guard", s.name, transport, blind)
 		}
 	}
 }

@@ -225,3 +225,21 @@ func TestATrialThatALimitServedByLuckIsUndone(t *testing.T) {
 		t.Errorf("%d refusals, and a noise of %.2f", refused, c.Noise())
 	}
 }
+
+func TestTheRefusalsThatALuckyTrialCausedLeadToNoOther(t *testing.T) {
+	c := client{now: epoch, fastest: 10 * time.Millisecond}
+	m := c.trial(t)
+	limit, _ := c.Estimate()
+	c.Served(c.now, m)
+	for u := bucket(limit/2, 1); c.trials.servedQPS > 0; {
+		c.now = times.Later(c.now.Add(c.fastest), c.ReadyAt())
+		if m := c.Take(c.now, false); u(c.now) {
+			c.Served(c.now, m)
+		} else {
+			c.Refused(c.now, m, false)
+		}
+	}
+	if !c.ReadyAt().After(c.now) {
+		t.Error("the call after the trial was undone needs no token")
+	}
+}

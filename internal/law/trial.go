@@ -103,6 +103,7 @@ func (l *Law) review(s sample) {
 		l.estimate = t.estimate
 		l.noise = t.noise
 		l.noise.pending = 0
+		t.refused = 0 // the trial caused those refusals, so they are no reason for another
 	}
 	t.servedQPS = 0
 }
