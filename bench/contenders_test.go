@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	crossplane "github.com/crossplane/crossplane-runtime/v2/pkg/ratelimiter"
@@ -81,6 +82,10 @@ var (
 	library = []contender{controllerAlone, withTransport, noContext, reconcilerAlone}
 	judged  = []contender{controllerAlone, withTransport} // the set-ups that the targets apply to
 )
+
+func (c contender) isJudged() bool {
+	return slices.ContainsFunc(judged, func(j contender) bool { return j.name == c.name })
+}
 
 type roundTripper func(*http.Request) (*http.Response, error)
 

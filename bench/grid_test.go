@@ -70,9 +70,4 @@ func sweepGrid(c contender, known *baselineRuns) verdicts {
 
 func BenchmarkGrid(b *testing.B) { benchmarkHarm(b, sweepGrid) }
 
-func TestGrid(t *testing.T) {
-	guardHarm(t, sweepGrid, map[string]harmGuard{
-		controllerAlone.name: {0.9, 0.9},
-		withTransport.name:   {0.9, 0.9},
-	})
-}
+func TestGrid(t *testing.T) { guardHarm(t, sweepGrid, "One trouble at a time") }

@@ -173,28 +173,16 @@ func benchmarkHarm(b *testing.B, sweep func(contender, *baselineRuns) verdicts) 
 	}
 }
 
-// harmGuard is the least share of a sweep that has to keep to harmFactor, and to worstHarmFactor.
-type harmGuard struct{ harmless, bounded float64 }
-
-func guardHarm(t *testing.T, sweep func(contender, *baselineRuns) verdicts, guards map[string]harmGuard) {
+// guardHarm holds a sweep to the table under a heading of the docs.
+func guardHarm(t *testing.T, sweep func(contender, *baselineRuns) verdicts, heading string) {
 	known := openBaselines(t)
 	for _, c := range library {
-		least, guarded := guards[c.name]
-		if !guarded {
-			continue
-		}
-		t.Run(c.name, func(t *testing.T) {
-			if all := sweep(c, known); all.within(harmFactor) < least.harmless || all.within(worstHarmFactor) < least.bounded {
-				t.Errorf("%v, want %+v\n%v", all, least, all[0])
-			}
-		})
+		all := sweep(c, known)
+		cell := func(column string) figure { return published(t, heading, labels[c.name], column)[0] }
+		cell("Within 1.5").atLeast(t, 100*all.within(harmFactor), percentMargin)
+		cell("Within 3").atLeast(t, 100*all.within(worstHarmFactor), percentMargin)
+		cell("Worst").atMost(t, all[0].harm(), extremeMargin)
 	}
 }
 
-// The target is 99% and 100%. These guard the figures that docs/benchmarks.md gives.
-func TestMixes(t *testing.T) {
-	guardHarm(t, reportedMixes, map[string]harmGuard{
-		controllerAlone.name: {0.9, 0.9},
-		withTransport.name:   {0.9, 0.9},
-	})
-}
+func TestMixes(t *testing.T) { guardHarm(t, reportedMixes, "Random mixes") }

@@ -79,8 +79,9 @@ func BenchmarkOutage(b *testing.B) {
 
 func TestAnOutageIsQuietAndLeaksNothing(t *testing.T) {
 	for name, err := range outages {
-		if lines, growth := totalOutage(err, true, true); lines > 50 || growth > 1.1 {
-			t.Errorf("%s: %d lines, and the heap grew by a factor of %.2f", name, lines, growth)
-		}
+		lines, growth := totalOutage(err, true, true)
+		cell := func(column string) figure { return published(t, "Image cache and logging", name, column)[0] }
+		cell("With Controller and logging").atMost(t, float64(lines), countMargin)
+		cell("Its heap after 6 hours, over that after 1").atMost(t, growth, ratioMargin)
 	}
 }

@@ -77,18 +77,18 @@ func BenchmarkReplicas(b *testing.B) {
 	}
 }
 
-// The runs without sharing vary too much to be compared with here.
+// One client cannot always tell a crowd from shedding, but a few that do not
+// share must not collapse. Hundreds take too long to simulate here.
 func TestReplicas(t *testing.T) {
-	for replicas, most := range map[int]replicasResult{8: {1.15, 200, 80}, 375: {1.5, 6000, 750}} {
-		if r := measureReplicas(replicas, true); r.ratio > most.ratio || r.refused > most.refused || r.writes > most.writes {
-			t.Errorf("%d replicas: %+v, want at most %+v", replicas, r, most)
-		}
-	}
-}
-
-// One client cannot always tell a crowd from shedding, but the crowd must not collapse.
-func TestReplicasThatDoNotShareDoNotCollapse(t *testing.T) {
-	if alone := measureReplicas(8, false); alone.ratio > 2.5 {
-		t.Errorf("%+v", alone)
+	for _, row := range []struct {
+		name     string
+		replicas int
+		share    bool
+	}{{"8, no Lease", 8, false}, {"8, with a Lease", 8, true}, {"375, with a Lease", 375, true}} {
+		r := measureReplicas(row.replicas, row.share)
+		cell := func(column string) figure { return published(t, "Replicas", row.name, column)[0] }
+		cell("Time / floor").atMost(t, r.ratio, tailMargin)
+		cell("429s").atMost(t, float64(r.refused), countMargin)
+		cell("API writes").atMost(t, float64(r.writes), countMargin)
 	}
 }

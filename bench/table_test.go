@@ -41,21 +41,37 @@ func benchmarkTable(b *testing.B, scenarios []scenario, contenders []contender, 
 func BenchmarkLibrary(b *testing.B) { benchmarkTable(b, scenarios, library, seeds) }
 
 func BenchmarkHardCases(b *testing.B) {
-	benchmarkTable(b, hardCases, []contender{controllerAlone, withTransport, peers[4], peers[5]}, peerSeeds)
+	benchmarkTable(b, hardCases, judged, seeds)
+	benchmarkTable(b, hardCases, peers[4:], peerSeeds)
 }
 
 func BenchmarkPeers(b *testing.B) { benchmarkTable(b, scenarios, peers, peerSeeds) }
 
 func TestTargets(t *testing.T) {
 	for _, s := range scenarios {
-		for _, c := range judged {
+		for _, c := range library {
 			if !c.applies(s) {
 				continue
 			}
-			if m := measure(s, c, seeds); m.ratio > s.maxRatio || m.refused > s.maxRefused {
+			m := measure(s, c, seeds)
+			if c.isJudged() && (m.ratio > s.maxRatio || m.refused > s.maxRefused) {
 				t.Errorf("%s with %s: %.3f of the floor and %d refusals, want at most %.2f and %d",
 					s.name, c.name, m.ratio, m.refused, s.maxRatio, s.maxRefused)
 			}
+			cell := published(t, "One rate limit", s.name, labels[c.name])
+			cell[0].atMost(t, m.ratio, ratioMargin)
+			cell[1].atMost(t, float64(m.refused), countMargin)
+			cell[2].atMost(t, float64(m.lines), countMargin)
+		}
+	}
+}
+
+func TestHardCases(t *testing.T) {
+	for _, s := range hardCases {
+		for _, c := range judged {
+			m, cell := measure(s, c, seeds), published(t, "Slow feedback and high rates", s.name, labels[c.name])
+			cell[0].atMost(t, m.ratio, ratioMargin)
+			cell[1].atMost(t, float64(m.refused), countMargin)
 		}
 	}
 }
@@ -116,7 +132,7 @@ func sweep(firstSeed uint64, c contender) sweepResult {
 }
 
 func BenchmarkSweep(b *testing.B) {
-	for _, c := range []contender{controllerAlone, withTransport, noContext} {
+	for _, c := range library {
 		b.Run(c.name, func(b *testing.B) {
 			var r sweepResult
 			for b.Loop() {
@@ -133,11 +149,14 @@ func BenchmarkSweep(b *testing.B) {
 	}
 }
 
-// The library's jitter is not seeded, so the worst draw varies too much for a tight bound.
 func TestSweep(t *testing.T) {
-	for _, c := range judged {
-		if r := sweep(firstReportedDraw, c); r.median > 1.10 || r.p95 > 1.45 || r.worst > 4 || r.onTime < 0.82 || r.inBudget < 0.85 {
-			t.Errorf("%s: %+v", c.name, r)
-		}
+	for _, c := range library {
+		r := sweep(firstReportedDraw, c)
+		cell := func(column string) figure { return published(t, "Random limits", labels[c.name], column)[0] }
+		cell("Median").atMost(t, r.median, ratioMargin)
+		cell("95th percentile").atMost(t, r.p95, tailMargin)
+		cell("Worst").atMost(t, r.worst, extremeMargin)
+		cell("Within 1.2").atLeast(t, 100*r.onTime, percentMargin)
+		cell("Within the budget").atLeast(t, 100*r.inBudget, percentMargin)
 	}
 }

@@ -1,0 +1,93 @@
+package bench
+
+import (
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// The guards read their figures from the docs, so that the two cannot drift apart.
+const publishedIn = "../docs/benchmarks.md"
+
+// margin is how much worse than its figure a measurement may be: a share of the
+// figure, and an amount on top. A rerun differs because goroutines that wake at
+// the same instant run in any order.
+type margin struct{ share, plus float64 }
+
+var (
+	ratioMargin   = margin{share: 0.04}
+	secondsMargin = margin{share: 0.08, plus: 0.5}
+	countMargin   = margin{share: 0.15, plus: 3}
+	percentMargin = margin{plus: 1.5}
+	// The far end of a sweep is a single run, which varies more than a median does.
+	tailMargin    = margin{share: 0.08}
+	extremeMargin = margin{share: 0.25}
+)
+
+// figure is one number of the docs, with the place where it stands.
+type figure struct {
+	value float64
+	place string
+}
+
+func (f figure) atMost(t *testing.T, got float64, m margin) {
+	t.Helper()
+	t.Logf("%s: %.4g, published %v", f.place, got, f.value)
+	if most := f.value*(1+m.share) + m.plus; got > most {
+		t.Errorf("%s: measured %.4g, want at most %.4g, since %s says %v", f.place, got, most, publishedIn, f.value)
+	}
+}
+
+func (f figure) atLeast(t *testing.T, got float64, m margin) {
+	t.Helper()
+	t.Logf("%s: %.4g, published %v", f.place, got, f.value)
+	if least := f.value*(1-m.share) - m.plus; got < least {
+		t.Errorf("%s: measured %.4g, want at least %.4g, since %s says %v", f.place, got, least, publishedIn, f.value)
+	}
+}
+
+var number = regexp.MustCompile(`\d+(\.\d+)?`)
+
+// published returns the numbers in one cell of a table under a heading. A row is
+// named by its first cell.
+func published(t *testing.T, heading, row, column string) (figures []figure) {
+	t.Helper()
+	page, err := os.ReadFile(publishedIn)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, section, _ := strings.Cut(string(page), "# "+heading+"\n")
+	section, _, _ = strings.Cut(section, "\n#")
+	place := strings.Join([]string{heading, row, column}, ", ")
+	for table := range strings.SplitSeq(section, "\n\n") {
+		lines := strings.Split(strings.TrimSpace(table), "\n")
+		at := slices.Index(cellsOf(lines[0]), column)
+		for _, line := range lines[1:] {
+			if cells := cellsOf(line); at >= 0 && cells[0] == row {
+				for _, n := range number.FindAllString(cells[at], -1) {
+					figures = append(figures, figure{must(strconv.ParseFloat(n, 64)), place})
+				}
+			}
+		}
+	}
+	if len(figures) == 0 {
+		t.Fatalf("%s has no figure for %s", publishedIn, place)
+	}
+	return figures
+}
+
+func cellsOf(line string) []string {
+	plain := strings.NewReplacer("`", "", "*", "").Replace(line)
+	return strings.Split(strings.Trim(plain, "| "), " | ")
+}
+
+// labels are what the docs call the library's set-ups.
+var labels = map[string]string{
+	controllerAlone.name: "Controller",
+	withTransport.name:   "with Transport",
+	noContext.name:       "no context",
+	reconcilerAlone.name: "Reconciler",
+}
