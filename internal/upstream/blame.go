@@ -79,7 +79,8 @@ func (u *Upstream) blame(now time.Time, r refusal) {
 	scope := u.answerable(r.Caller)
 	if r.Key != 0 {
 		k := u.key(now, r.Key)
-		r.repeat = k.refusals > 0 && k.run == scope.run.number
+		r.again = k.refusals > 0
+		r.repeat = r.again && k.run == scope.run.number
 		r.progress = k.progresses(r.calls)
 		if k.refuse(now, r, scope) {
 			k.run = scope.run.number

@@ -21,6 +21,8 @@ const (
 	// Where calls are refused at random, even a key that looks at fault may only be unlucky. So
 	// noisyAge divides that time in place of two, and the backoff stays under noisyBackoff.
 	noisyAge, noisyBackoff = 8, 10 * time.Second
+	// That allowance ends when a key has been refused beyondLuck times as often as chance explains.
+	beyondLuck = 2
 	// eventBackoff is the longest backoff that an event has to sit out.
 	eventBackoff = 50 * time.Second
 	// maxStrikes puts a key at fault however the others fare, since bad keys hide each other.
@@ -50,7 +52,7 @@ type key struct {
 	calls, mostCalls int // served before the latest refusal, and before any
 
 	atFault bool
-	noisy   bool // whether its scope was refusing calls at random
+	noisy   bool // whether its refusals may be bad luck, in a scope that refuses at random
 	event   bool // whether an event has come since the latest refusal
 }
 
@@ -83,7 +85,7 @@ func (k *key) refuse(now time.Time, r refusal, scope *limiter) bool {
 		k.scope = nil
 	}
 	k.grace = scope.byChance() / 2
-	k.noisy = k.grace > 0
+	k.noisy = k.grace > 0 && k.strikes < beyondLuck*scope.byChance()
 	if k.atFault {
 		k.grace = 0
 	}

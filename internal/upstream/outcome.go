@@ -37,6 +37,7 @@ type refusal struct {
 	ticket     Ticket
 	retryAfter time.Duration
 	calls      int  // that its permit had got served
+	again      bool // whether its key has been refused before, and not served since
 	repeat     bool // whether its key is in the present run already
 	stale      bool // whether its key has been refused too often to say anything of the rate
 	progress   bool // whether it is long work that was stopped at a new point
@@ -74,7 +75,10 @@ func (l *limiter) refuse(now time.Time, r refusal) (news bool) {
 	retryAfter := l.extendRun(now, r)
 	switch {
 	case l.circuit.Closed():
-		lesson := l.learn(now, r, !r.repeat)
+		// A limit refuses whoever comes next, so first refusals are enough to keep a measured
+		// rate right. A later one may be a bad key's. Noise can only be told from all of them.
+		doubtful := r.again && l.law.Measured() && l.law.Noise() == 0
+		lesson := l.learn(now, r, !r.repeat && !doubtful)
 		if l.opens(r, retryAfter) {
 			l.open(now, r, retryAfter)
 			return true

@@ -162,23 +162,27 @@ func TestARateMeasuredOnOneTenantDoesNotSlowAllOfThem(t *testing.T) {
 	}
 }
 
-func TestAKeysBackoffStaysShortWhereCallsAreRefusedAtRandom(t *testing.T) {
-	for shed, short := range map[float64]bool{0: false, 0.3: true} {
+func TestAKeysBackoffStaysShortWhileItMayOnlyBeUnlucky(t *testing.T) {
+	for _, tc := range []struct {
+		shed     float64
+		refusals int
+		short    bool
+	}{{0, 16, false}, {0.5, 16, true}, {0.5, 40, false}} {
 		r := newRig(config)
 		random := rand.New(rand.NewPCG(1, 2))
 		unlucky := r.fresh("a")
-		for range 30 {
+		for range tc.refusals {
 			for range 100 {
 				answer := served
-				if random.Float64() < shed {
+				if random.Float64() < tc.shed {
 					answer = refused
 				}
 				r.run(r.fresh("a"), answer)
 			}
 			r.run(unlucky, refused)
 		}
-		if wait := r.until(r.Wait(r.now, unlucky).Key); (wait <= 10*time.Second) != short {
-			t.Errorf("with %v refused at random, it waits %v", shed, wait)
+		if wait := r.until(r.Wait(r.now, unlucky).Key); (wait <= 10*time.Second) != tc.short {
+			t.Errorf("after %d refusals, with %v refused at random, it waits %v", tc.refusals, tc.shed, wait)
 		}
 	}
 }
