@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"os"
 	"regexp"
 	"slices"
@@ -27,29 +28,30 @@ var (
 	extremeMargin = margin{share: 0.25}
 )
 
-// figure is one number of the docs, with the place where it stands.
+// figure is one number of the docs, with the place where it stands. Where reruns
+// differ widely, the docs give a range, as in "92 to 279".
 type figure struct {
-	value float64
-	place string
+	low, high float64
+	place     string
 }
 
 func (f figure) atMost(t *testing.T, got float64, m margin) {
 	t.Helper()
-	t.Logf("%s: %.4g, published %v", f.place, got, f.value)
-	if most := f.value*(1+m.share) + m.plus; got > most {
-		t.Errorf("%s: measured %.4g, want at most %.4g, since %s says %v", f.place, got, most, publishedIn, f.value)
+	t.Logf("%s: %.4g, published %v", f.place, got, f.high)
+	if most := f.high*(1+m.share) + m.plus; got > most {
+		t.Errorf("%s: measured %.4g, want at most %.4g, since %s says %v", f.place, got, most, publishedIn, f.high)
 	}
 }
 
 func (f figure) atLeast(t *testing.T, got float64, m margin) {
 	t.Helper()
-	t.Logf("%s: %.4g, published %v", f.place, got, f.value)
-	if least := f.value*(1-m.share) - m.plus; got < least {
-		t.Errorf("%s: measured %.4g, want at least %.4g, since %s says %v", f.place, got, least, publishedIn, f.value)
+	t.Logf("%s: %.4g, published %v", f.place, got, f.low)
+	if least := f.low*(1-m.share) - m.plus; got < least {
+		t.Errorf("%s: measured %.4g, want at least %.4g, since %s says %v", f.place, got, least, publishedIn, f.low)
 	}
 }
 
-var number = regexp.MustCompile(`\d+(\.\d+)?`)
+var numberOrRange = regexp.MustCompile(`(\d+(?:\.\d+)?)(?: to (\d+(?:\.\d+)?))?`)
 
 // published returns the numbers in one cell of a table under a heading. A row is
 // named by its first cell.
@@ -67,8 +69,9 @@ func published(t *testing.T, heading, row, column string) (figures []figure) {
 		at := slices.Index(cellsOf(lines[0]), column)
 		for _, line := range lines[1:] {
 			if cells := cellsOf(line); at >= 0 && cells[0] == row {
-				for _, n := range number.FindAllString(cells[at], -1) {
-					figures = append(figures, figure{must(strconv.ParseFloat(n, 64)), place})
+				for _, n := range numberOrRange.FindAllStringSubmatch(cells[at], -1) {
+					low, high := n[1], cmp.Or(n[2], n[1])
+					figures = append(figures, figure{must(strconv.ParseFloat(low, 64)), must(strconv.ParseFloat(high, 64)), place})
 				}
 			}
 		}

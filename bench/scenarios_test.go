@@ -93,12 +93,16 @@ var scenarios = []scenario{
 	{name: "two-hosts", objects: 750, requests: 3, twoHosts: true, maxRatio: 1.6, maxRefused: 400, transport: true},
 }
 
-// hardCases have slow feedback or a very high rate. They have no targets.
+// hardCases have slow feedback, a very high rate, or bad keys on a slow limit. They have no targets.
 var hardCases = []scenario{
 	{name: "slow-work", objects: 375, requests: 3, workers: 50, work: 10 * time.Second, limit: tenASecond},
 	{name: "slow-answers", objects: 375, requests: 3, workers: 50, latency: 3 * time.Second, limit: tenASecond},
 	{name: "fast", objects: 20_000, requests: 1, workers: 400, limit: func() limit { return &bucket{rate: 2000, burst: 200} }},
+	{name: "bad-keys", objects: 100, requests: 3, poisoned: 10, limit: oneInFiveSeconds},
+	{name: "bad-keys-scattered", objects: 100, requests: 3, poisoned: 10, scatter: true, limit: oneInFiveSeconds},
 }
+
+func oneInFiveSeconds() limit { return &bucket{rate: 0.2, burst: 10} }
 
 // draw returns a random scenario. The seed picks the family of its upstream.
 func draw(seed uint64) scenario {

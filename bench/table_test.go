@@ -69,18 +69,9 @@ func TestTargets(t *testing.T) {
 func TestHardCases(t *testing.T) {
 	for _, s := range hardCases {
 		for _, c := range judged {
-			m, cell := measure(s, c, seeds), published(t, "Slow feedback and high rates", s.name, labels[c.name])
+			m, cell := measure(s, c, seeds), published(t, "Hard cases", s.name, labels[c.name])
 			cell[0].atMost(t, m.ratio, ratioMargin)
 			cell[1].atMost(t, float64(m.refused), countMargin)
-		}
-	}
-}
-
-func TestBadKeysDoNotSlowALimitedUpstream(t *testing.T) {
-	s := scenario{objects: 100, requests: 3, poisoned: 10, limit: func() limit { return &bucket{rate: 0.2, burst: 10} }}
-	for _, c := range []contender{controllerAlone, withTransport, noContext} {
-		if m := measure(s, c.unnamed(), seeds); m.ratio > 2 {
-			t.Errorf("%s: %+v", c.name, m)
 		}
 	}
 }
