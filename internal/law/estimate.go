@@ -66,6 +66,8 @@ type climb struct {
 
 func (e estimate) measured() bool { return e.evidence.calls > 0 }
 
+func (e estimate) wellFounded(item float64) bool { return e.evidence.calls >= trusted*item }
+
 // guess returns an estimate that rests on nothing, and so is soon left behind.
 func (e estimate) guess(qps float64) estimate {
 	return estimate{qps: qps, raised: e.raised, since: e.since}
@@ -124,7 +126,7 @@ func (e estimate) revise(now time.Time, s sample, c climb, item, noise float64) 
 // evidence's rate at which the next climb is to start.
 func (e *estimate) weigh(s sample, c climb, measured, item float64) (boost float64) {
 	boost = 1
-	overflowed := c.reached > measured*overshoot*math.Sqrt(maxHorizon/e.horizon) && e.evidence.calls >= trusted*item ||
+	overflowed := c.reached > measured*overshoot*math.Sqrt(maxHorizon/e.horizon) && e.wellFounded(item) ||
 		c.reached > 2*measured && measured > differs*e.qps
 	switch {
 	case !e.measured() || s.rate() < e.evidence.rate()/2:

@@ -89,6 +89,9 @@ func (l *Law) Limited() bool { return l.estimate.qps > 0 }
 // Measured reports whether the rate rests on a measurement, and not on a guess.
 func (l *Law) Measured() bool { return l.estimate.measured() }
 
+// WellFounded reports whether the measurement covers more calls than a run of luck would.
+func (l *Law) WellFounded() bool { return l.estimate.wellFounded(l.item()) }
+
 // Noise returns the share of calls that is refused at any rate.
 func (l *Law) Noise() float64 { return l.noise.share() }
 
@@ -199,7 +202,7 @@ func (l *Law) Served(now time.Time, m Mark) {
 		l.disprove(now)
 	}
 	// Light noise cannot have made a well-founded estimate fall far.
-	if l.noise.confirm(m) && (l.Noise() >= lightNoise || l.estimate.evidence.calls < trusted*l.item()) {
+	if l.noise.confirm(m) && (l.Noise() >= lightNoise || !l.WellFounded()) {
 		l.Doubt(now)
 	}
 }

@@ -141,7 +141,7 @@ func (n *noise) test(e, before estimate, s sample, item float64, latest int) {
 		n.safeQPS = 0
 	case n.share() > 0:
 		n.testUntil += int(testItems * item)
-	case e.evidence.calls < trusted*item:
+	case !e.wellFounded(item):
 		if firstTest*item/n.safeQPS < cheapTest.Seconds() || e.qps*differs < before.qps && before.measured() {
 			n.testUntil += int(firstTest * item)
 		}

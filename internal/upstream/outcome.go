@@ -75,9 +75,9 @@ func (l *limiter) refuse(now time.Time, r refusal) (news bool) {
 	retryAfter := l.extendRun(now, r)
 	switch {
 	case l.circuit.Closed():
-		// A limit refuses whoever comes next, so first refusals are enough to keep a measured
+		// A limit refuses whoever comes next, so first refusals are enough to keep a well-founded
 		// rate right. A later one may be a bad key's. Noise can only be told from all of them.
-		doubtful := r.again && l.law.Measured() && l.law.Noise() == 0
+		doubtful := r.again && l.law.WellFounded() && l.law.Noise() == 0
 		lesson := l.learn(now, r, !r.repeat && !doubtful)
 		if l.opens(r, retryAfter) {
 			l.open(now, r, retryAfter)
