@@ -143,7 +143,7 @@ var oneSpentCredential = scenario{
 
 var gitHubScenarios = []scenario{
 	{name: "github-primary", service: gitHub("a/core", 200, 10*time.Minute), client: goGitHub, keys: keys("a", "repo", 300), within: 12 * time.Minute},
-	{name: "github-secondary", service: gitHub("", 0, 0), client: goGitHub, keys: keys("a", "fork", 200), within: 4 * time.Minute, asked: time.Minute},
+	{name: "github-secondary", service: gitHub("", 0, 0), client: goGitHub, keys: keys("a", "fork", 200), within: 140 * time.Second},
 	{name: "github-resources", service: gitHub("a/graphql", 1, 40*time.Minute), client: goGitHub,
 		untimed: keys("a", "query", 5), keys: keys("a", "repo", 20), within: time.Second},
 	{name: "github-conditional", service: gitHub("a/core", 3, 10*time.Minute), client: pollGitHub, keys: keys("a", "cached", 200), within: 4 * time.Second},
