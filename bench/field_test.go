@@ -168,14 +168,16 @@ func benchmarkWaits(b *testing.B, s scenario, contenders []contender, seeds int)
 // TestField holds every set-up to its figures, of which the docs mark those that miss a target.
 func TestField(t *testing.T) {
 	for _, r := range field {
-		for _, c := range library {
-			if !c.applies(r.scenario) {
-				continue
+		t.Run(r.name, func(t *testing.T) {
+			for _, c := range library {
+				if !c.applies(r.scenario) {
+					continue
+				}
+				m, cell := measure(r.prepared(), c.unnamed(), seeds), published(t, "The field", r.name, labels[c.name])
+				cell[0].atMost(t, m.longest.Seconds(), secondsMargin)
+				cell[1].atMost(t, float64(m.refused), countMargin)
 			}
-			m, cell := measure(r.prepared(), c.unnamed(), seeds), published(t, "The field", r.name, labels[c.name])
-			cell[0].atMost(t, m.longest.Seconds(), secondsMargin)
-			cell[1].atMost(t, float64(m.refused), countMargin)
-		}
+		})
 	}
 }
 
