@@ -49,6 +49,7 @@ func (l *limiter) served(now time.Time, c Caller, t Ticket) {
 	l.law.Served(now, t.mark(l))
 	l.u.eased = l.u.eased || l.law.ReadyAt().Before(readyAt)
 	l.run = run{number: l.run.number + 1}
+	l.u.cut.served = l.u.cut.served || t.started.After(l.u.cut.at)
 	if !l.free(c) {
 		l.freeSince = time.Time{}
 		l.widen(now)

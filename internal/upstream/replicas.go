@@ -14,6 +14,8 @@ const (
 	forgetShared = 30 * time.Second
 	// maxSpread is the most by which replicas that heard of one cooldown outstay it.
 	maxSpread = 5 * time.Second
+	// outageRefusals, with nothing served since a cut of the shared rate, show an outage.
+	outageRefusals = 5
 )
 
 // News is what one replica tells the others. With no cooldown and no rate, it lifts what
@@ -34,6 +36,15 @@ type replicas struct {
 	news    News // this replica's own, unless another's has overtaken it
 	refused bool // whether it has told of a refusal since it last heard from another
 	adopted bool // whether it has heard from one since the upstream was healthy
+	cut     cut
+}
+
+// cut is this replica's latest revision of the shared rate.
+type cut struct {
+	at       time.Time
+	from     float64 // the rate that the plan had reached
+	served   bool    // whether a call that started after it has been served
+	refusals int     // told of since, with nothing served
 }
 
 // News returns this replica's latest news. Its time is zero if there is none.
@@ -84,13 +95,7 @@ func (u *Upstream) publish(now, started time.Time) {
 		n.Plan.Start = start
 		n.Plan.QPS, n.Plan.Climb = l.law.Estimate()
 	case !started.Before(u.share.Plan().Start):
-		n.Plan = u.share.Plan()
-		n.Plan.Start = start
-		// If nothing has been served since this replica's last cut, it is an outage, which
-		// says nothing of the rate.
-		if !u.refused || l.run.keys <= 1 {
-			n.Plan = u.share.Revise(now, start)
-		}
+		n.Plan = u.revise(now, start)
 		n.Plan.QPS = max(n.Plan.QPS, u.config.MinQPS)
 		u.share.Refund(now)
 		u.share.Follow(now, now, n.Plan, u.random)
@@ -102,6 +107,22 @@ func (u *Upstream) publish(now, started time.Time) {
 	}
 	u.refused = true
 	u.news = n
+}
+
+// revise returns the plan to follow from start on, after a refusal. An outage says nothing of
+// the rate. So the rate is not cut again until something is served, and if that takes long, the
+// cut with which the outage began is taken back.
+func (u *Upstream) revise(now, start time.Time) share.Plan {
+	if !u.refused || u.cut.served {
+		u.cut = cut{at: now, from: u.share.QPS(now)}
+		return u.share.Revise(now, start)
+	}
+	p := u.share.Plan()
+	p.Start = start
+	if u.cut.refusals++; u.cut.refusals >= outageRefusals {
+		p.QPS = max(p.QPS, u.cut.from)
+	}
+	return p
 }
 
 // publishLift takes back a cooldown that has turned out not to be the whole upstream's.

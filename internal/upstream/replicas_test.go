@@ -104,16 +104,22 @@ func TestAnotherReplicasPlanReplacesTheLearnedRate(t *testing.T) {
 	}
 }
 
-func TestAnOutageLeavesTheSharedRate(t *testing.T) {
+func TestAnOutageLeavesTheSharedRateThatWasReached(t *testing.T) {
 	r := newRig(config)
-	r.hears(0, 20)
-	for range 500 {
+	r.hears(0, 1)
+	for r.QPS(r.now) < 5 {
 		r.run(r.fresh("a"), served)
 	}
-	for range 30 {
+	// One call from before the outage is answered only after the first refusal.
+	late := r.admit(r.fresh("a"))
+	ticket := late.Send(r.now, nil, nil)
+	r.run(r.fresh("a"), refused)
+	late.Settle(r.now, ticket, served)
+	late.Close(r.now, false)
+	for range 10 {
 		r.run(r.fresh("a"), refused)
 	}
-	if qps := r.News().Plan.QPS; qps < 15 {
-		t.Errorf("it tells of %.2f a second, where 20 were served", qps)
+	if qps := r.News().Plan.QPS; qps < 5 {
+		t.Errorf("it tells of %.2f a second, where 5 were served", qps)
 	}
 }
