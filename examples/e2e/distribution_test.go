@@ -42,7 +42,9 @@ func TestDistributionClient(t *testing.T) {
 		return throttled.RoundTrip(req)
 	})
 
+	// A key that ran beside a refused request may run again, since nobody can tell whose that was.
 	var finished atomic.Int32
+	var done [fleetSize]atomic.Bool
 	runController(t, th, func(ctx context.Context, key int) (reconcile.Result, error) {
 		got, err := readVersion(ctx, r.host, transport, version(key))
 		if err != nil {
@@ -51,7 +53,9 @@ func TestDistributionClient(t *testing.T) {
 		if got != version(key) {
 			t.Errorf("key %d has version %q, want %q", key, got, version(key))
 		}
-		finished.Add(1)
+		if !done[key].Swap(true) {
+			finished.Add(1)
+		}
 		return reconcile.Result{}, nil
 	})
 
