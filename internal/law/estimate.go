@@ -103,8 +103,9 @@ func (e estimate) revise(now time.Time, s sample, c climb, item, noise float64) 
 		return e.guess(e.qps / steepestFall)
 	case scant:
 		return e.guess(measured)
-	case !e.measured() && !e.raised && c.reached > guessOvershoot*measured && s.refusals < manyRefusals/2:
-		// The limit lies between the two, so go half way on a logarithmic scale.
+	case !e.measured() && !e.raised && noise == 0 && c.reached > guessOvershoot*measured && s.refusals < manyRefusals/2:
+		// The limit lies between the two, so go half way on a logarithmic scale. With noise, a climb
+		// goes on past the limit, so the rate that it reached says nothing.
 		e.raised = true
 		return e.guess(math.Sqrt(measured * min(c.reached, outgrown*measured) / 2))
 	}

@@ -108,6 +108,29 @@ func TestALimitCannotHideUnderNoiseThatHasEnded(t *testing.T) {
 	}
 }
 
+// When a bucket runs dry, some of the calls under way are served and some are not, as with noise.
+func TestNoiseThatWasPresumedOfALimitIsSoonDisproved(t *testing.T) {
+	c, u := client{now: epoch, fastest: 15 * time.Millisecond}, bucket(50, 5)
+	c.Pause(c.now, c.now)
+	c.Presume(7, 3, 50*time.Millisecond)
+	c.Resume(c.now)
+	if c.Noise() == 0 {
+		t.Fatal("no noise was presumed")
+	}
+	if _, refused := c.send(u, 500); refused > 25 || c.Noise() > 0 {
+		t.Errorf("%d refusals, and a noise of %.2f", refused, c.Noise())
+	}
+}
+
+func TestAClimbThatNoiseLetPassTheLimitDoesNotRaiseTheGuess(t *testing.T) {
+	guess, kept := estimate{qps: 20}, sample{calls: 20, seconds: 2, refusals: 1}
+	for noise, raised := range map[float64]bool{0: true, 0.4: false} {
+		if e := guess.revise(epoch, kept, climb{reached: 300}, 1, noise); e.measured() == raised {
+			t.Errorf("with a noise of %v, the estimate is %+v", noise, e)
+		}
+	}
+}
+
 func TestLowDemandIsNoEvidence(t *testing.T) {
 	c, u := client{now: epoch, fastest: 10 * time.Millisecond}, shedding(0.2, 1)
 	for range 200 {

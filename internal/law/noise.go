@@ -41,6 +41,9 @@ type noise struct {
 
 	tested, refused float64 // calls sent at that rate or under
 	clean           float64 // those of them since the latest refusal
+	// claimed is the highest share since then, which is the one that those calls test. The present
+	// share falls with each of them, so they would never be too many for it.
+	claimed float64
 	// Refusals of such calls count once a later call is served, since an outage begins alike.
 	pending, pendingCall int
 	paused               bool // whether a breaker has opened since the first of those
@@ -63,8 +66,12 @@ func (n *noise) take(safe bool) bool {
 	if !safe {
 		return false
 	}
-	if n.pending == 0 && math.Pow(1-n.share(), n.clean) < unlikely {
-		n.tested, n.refused, n.interval = 0, 0, 0
+	if n.clean == 0 {
+		n.claimed = 0
+	}
+	n.claimed = max(n.claimed, n.share())
+	if n.pending == 0 && math.Pow(1-n.claimed, n.clean) < unlikely {
+		n.tested, n.refused, n.claimed, n.interval = 0, 0, 0, 0
 	}
 	if n.tested > noiseMemory {
 		n.tested, n.refused = n.tested/2, n.refused/2
