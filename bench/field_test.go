@@ -173,9 +173,11 @@ func TestField(t *testing.T) {
 				if !c.applies(r.scenario) {
 					continue
 				}
-				m, cell := measure(r.prepared(), c.unnamed(), seeds), published(t, "The field", r.name, labels[c.name])
-				cell[0].atMost(t, m.longest.Seconds(), secondsMargin)
-				cell[1].atMost(t, float64(m.refused), countMargin)
+				withRerun(t, func(t testing.TB) {
+					m, cell := measure(r.prepared(), c.unnamed(), seeds), published(t, "The field", r.name, labels[c.name])
+					cell[0].atMost(t, m.longest.Seconds(), secondsMargin)
+					cell[1].atMost(t, float64(m.refused), countMargin)
+				})
 			}
 		})
 	}

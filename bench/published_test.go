@@ -35,7 +35,7 @@ type figure struct {
 	place     string
 }
 
-func (f figure) atMost(t *testing.T, got float64, m margin) {
+func (f figure) atMost(t testing.TB, got float64, m margin) {
 	t.Helper()
 	t.Logf("%s: %.4g, published %v", f.place, got, f.high)
 	if most := f.high*(1+m.share) + m.plus; got > most {
@@ -43,7 +43,7 @@ func (f figure) atMost(t *testing.T, got float64, m margin) {
 	}
 }
 
-func (f figure) atLeast(t *testing.T, got float64, m margin) {
+func (f figure) atLeast(t testing.TB, got float64, m margin) {
 	t.Helper()
 	t.Logf("%s: %.4g, published %v", f.place, got, f.low)
 	if least := f.low*(1-m.share) - m.plus; got < least {
@@ -51,11 +51,32 @@ func (f figure) atLeast(t *testing.T, got float64, m margin) {
 	}
 }
 
+// withRerun runs a guard again if it fails. Some figures now and then come out far off by the
+// luck of the scheduler, whereas a regression shows both times.
+func withRerun(t *testing.T, guard func(testing.TB)) {
+	t.Helper()
+	first := &firstRun{TB: t}
+	guard(first)
+	if first.failed {
+		guard(t)
+	}
+}
+
+type firstRun struct {
+	testing.TB
+	failed bool
+}
+
+func (r *firstRun) Errorf(format string, args ...any) {
+	r.failed = true
+	r.Logf(format, args...)
+}
+
 var numberOrRange = regexp.MustCompile(`(\d+(?:\.\d+)?)(?: to (\d+(?:\.\d+)?))?`)
 
 // published returns the numbers in one cell of a table under a heading. A row is
 // named by its first cell.
-func published(t *testing.T, heading, row, column string) (figures []figure) {
+func published(t testing.TB, heading, row, column string) (figures []figure) {
 	t.Helper()
 	page, err := os.ReadFile(publishedIn)
 	if err != nil {

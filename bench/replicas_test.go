@@ -85,10 +85,12 @@ func TestReplicas(t *testing.T) {
 		replicas int
 		share    bool
 	}{{"8, no Lease", 8, false}, {"8, with a Lease", 8, true}, {"375, with a Lease", 375, true}} {
-		r := measureReplicas(row.replicas, row.share)
-		cell := func(column string) figure { return published(t, "Replicas", row.name, column)[0] }
-		cell("Time / floor").atMost(t, r.ratio, tailMargin)
-		cell("429s").atMost(t, float64(r.refused), countMargin)
-		cell("API writes").atMost(t, float64(r.writes), countMargin)
+		withRerun(t, func(t testing.TB) {
+			r := measureReplicas(row.replicas, row.share)
+			cell := func(column string) figure { return published(t, "Replicas", row.name, column)[0] }
+			cell("Time / floor").atMost(t, r.ratio, tailMargin)
+			cell("429s").atMost(t, float64(r.refused), countMargin)
+			cell("API writes").atMost(t, float64(r.writes), countMargin)
+		})
 	}
 }

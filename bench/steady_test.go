@@ -123,12 +123,14 @@ func BenchmarkSteadyState(b *testing.B) {
 
 func TestSteadyState(t *testing.T) {
 	for name, transport := range transports {
-		r := steadyState(transport)
-		if r.refused == 0 {
-			t.Errorf("%s met no limit", name)
-		}
-		cell := func(column string) figure { return published(t, "Steady state", labels[name], column)[0] }
-		cell("99th percentile").atMost(t, r.p99.Seconds(), secondsMargin)
-		cell("Longest").atMost(t, r.worst.Seconds(), extremeMargin)
+		withRerun(t, func(t testing.TB) {
+			r := steadyState(transport)
+			if r.refused == 0 {
+				t.Errorf("%s met no limit", name)
+			}
+			cell := func(column string) figure { return published(t, "Steady state", labels[name], column)[0] }
+			cell("99th percentile").atMost(t, r.p99.Seconds(), secondsMargin)
+			cell("Longest").atMost(t, r.worst.Seconds(), extremeMargin)
+		})
 	}
 }

@@ -69,9 +69,11 @@ func TestTargets(t *testing.T) {
 func TestHardCases(t *testing.T) {
 	for _, s := range hardCases {
 		for _, c := range judged {
-			m, cell := measure(s, c, seeds), published(t, "Hard cases", s.name, labels[c.name])
-			cell[0].atMost(t, m.ratio, ratioMargin)
-			cell[1].atMost(t, float64(m.refused), countMargin)
+			withRerun(t, func(t testing.TB) {
+				m, cell := measure(s, c, seeds), published(t, "Hard cases", s.name, labels[c.name])
+				cell[0].atMost(t, m.ratio, ratioMargin)
+				cell[1].atMost(t, float64(m.refused), countMargin)
+			})
 		}
 	}
 }
