@@ -272,3 +272,67 @@ func TestAnEventThatWaitedForAWorkerStillRunsAKeyThatAReconcilerHolds(t *testing
 		equal(t, "runs", len(s.ran("k")), 2)
 	})
 }
+
+func TestAReconcilerAnswersEventsAtOnceWhileKeysWaitForATokenThatIsNear(t *testing.T) {
+	eachWith(t, viaDo, []kind{onReconciler}, guardedCeilingOf(2, 1), func(t *testing.T, s *service) {
+		l := s.start("c", 4, func(ctx context.Context, key string) error {
+			if key[0] == 'k' {
+				return s.call(ctx, key)
+			}
+			return nil
+		})
+		l.add(keys("k", 100)...)
+		late := 0
+		for _, key := range keys("free", 100) {
+			l.add(key)
+			pass(2 * callTime)
+			late += 1 - len(s.done(key))
+		}
+		equal(t, "events that waited", late, 0)
+	})
+}
+
+func TestARunThatMayHaveBeenRefusedDoesNotEndItsKeysBackoff(t *testing.T) {
+	inQueue(t, throttle.Options{}, func(t *testing.T, s *service) {
+		s.follow(refusing("bad", 0))
+		s.start("good", 1, s.call).add(keys("k", 20)...)
+		s.start("bad", 1, func(ctx context.Context, key string) error {
+			if len(s.ran(key))%2 == 1 {
+				return s.call(ctx, key)
+			}
+			// Every other run looks served, since its refusal has no context and no error.
+			_ = s.call(ctx, "allowed")
+			return swallowing(withoutContext(s.call))(ctx, key)
+		}).add("bad")
+		pass(time.Hour)
+		between(t, "refusals", s.refusals("bad"), 10, 60)
+	})
+}
+
+func TestAKeyThatKeepsReturningAnOldRefusedErrorBacksOff(t *testing.T) {
+	inQueue(t, guardedCeilingOf(0.5, 1), func(t *testing.T, s *service) {
+		remembered := repeating(2, s.call)(t.Context(), "background")
+		equal(t, "held back", isHeldBack(remembered), true)
+		s.start("c", 1, func(ctx context.Context, key string) error {
+			return errors.Join(s.call(ctx, key), remembered)
+		}).add("k")
+		pass(time.Minute)
+		between(t, "calls, of the 30 that the ceiling allows", len(s.reached("k")), 2, 15)
+	})
+}
+
+func TestWorkUnderWayGetsItsTokenBeforeAKeyThatIsDueAtTheSameMoment(t *testing.T) {
+	const qps, calls = 10, 3
+	inQueue(t, guardedCeilingOf(qps, 1), func(t *testing.T, s *service) {
+		l := s.start("c", 20, repeating(calls, func(ctx context.Context, key string) error {
+			// Asking at odd times makes the two waits for one token round differently.
+			defer time.Sleep(time.Duration(key[3]) * 137 * time.Microsecond)
+			return s.call(ctx, key)
+		}))
+		s.finishes(t, l, "k", 100, time.Minute)
+		for _, key := range keys("k", 100)[20:] { // the first ones all start together
+			made := s.reached(key)
+			between(t, key+" from first call to last", made[len(made)-1].at-made[0].at, 0, calls*time.Second/qps-callTime)
+		}
+	})
+}
