@@ -133,3 +133,10 @@ func TestWitnessesAreRationed(t *testing.T) {
 		t.Errorf("the gap has overflowed: %v", w.ReadyAt())
 	}
 }
+
+func TestAnOpenCircuitWithNoProbeOutHasNoneToLose(t *testing.T) {
+	var c Circuit
+	if c.Open(epoch, 0, limits, seeded()); !c.ProbeAt().IsZero() {
+		t.Errorf("a probe is presumed lost at %v", c.ProbeAt())
+	}
+}

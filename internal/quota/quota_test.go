@@ -68,6 +68,9 @@ func TestWhichRequestsSpend(t *testing.T) {
 		{"until one is refused", func(s *service) {
 			s.says(head("/v2/a/manifests/1"), bucket(0).named("pulls").refused())
 		}, head("/v2/a/manifests/1"), "pulls"},
+		{"which takes a refusal with nothing left", func(s *service) {
+			s.says(head("/v2/a/manifests/1"), bucket(7).named("pulls").refused())
+		}, head("/v2/a/manifests/1"), ""},
 		{"a kind that is served with nothing left is free", func(s *service) {
 			s.says(get("/v2/a/manifests/1"), bucket(0).named("pulls"))
 			s.says(get("/limits"), bucket(0).named("pulls"))
@@ -112,6 +115,7 @@ func TestHowLongNewWorkWaits(t *testing.T) {
 		{why: "but not beyond the longest wait", answers: []Answer{window(0, 9*time.Hour).refused()}, tenant: "a", want: time.Hour},
 		{why: "a long wait is tested", answers: []Answer{window(0, long)}, tenant: "a", want: witnessDelay},
 		{why: "until a refusal confirms it", answers: []Answer{window(0, long).refused()}, tenant: "a", want: long},
+		{why: "which one with a call left does not", answers: []Answer{window(1, long).refused(), window(0, long)}, tenant: "a", want: witnessDelay},
 		{why: "headers that go on saying zero are not believed", answers: []Answer{window(0, time.Second), window(0, short)}, tenant: "a"},
 		{why: "unless a refusal has borne them out", answers: []Answer{window(0, time.Second).refused(), window(0, short)}, tenant: "a", want: short},
 		{why: "a bucket is tried when one call may be back", answers: []Answer{bucket(0)}, tenant: "a", want: time.Minute},
@@ -134,6 +138,17 @@ func TestHowLongNewWorkWaits(t *testing.T) {
 		{why: "once", answers: []Answer{window(0, short), window(0, short).refused().to("b")}, tenant: "b", want: short},
 		{why: "witnesses are rationed", answers: []Answer{window(0, short)}, tenant: "d", want: time.Second,
 			then: func(s *service) { s.take("b", true).Release(); s.take("c", true).Release() }},
+		{why: "calls that did not wait are no witnesses", answers: []Answer{window(0, short)}, tenant: "d", want: witnessDelay,
+			then: func(s *service) { s.take("b", false).Release(); s.take("c", false).Release() }},
+		{why: "plenty renews the ration", answers: []Answer{window(0, short)}, tenant: "d", want: witnessDelay, then: func(s *service) {
+			for range 10 {
+				s.take("b", true).Release()
+			}
+			s.says(item, window(50, short))
+			s.says(item, window(0, short))
+		}},
+		{why: "and lets a tenant be a witness again", answers: []Answer{window(0, short), window(50, short), window(0, short).to("b")},
+			tenant: "a", want: witnessDelay},
 		{why: "one that made no call does not count", answers: []Answer{window(0, short)}, tenant: "d", want: witnessDelay,
 			then: func(s *service) { s.take("b", true).Release(); s.take("c", true).Cancel() }},
 		{why: "with no resets to compare, there are more", answers: []Answer{bucket(0)}, tenant: "d", want: witnessDelay,
@@ -158,6 +173,27 @@ func TestHowLongNewWorkWaits(t *testing.T) {
 		if got := s.until(r.Wait(c.tenant, true).Tenant); got != c.want {
 			t.Errorf("%s: got %v, want %v", c.why, got, c.want)
 		}
+	}
+}
+
+func TestATenantsOwnAllowanceHoldsNobodyElse(t *testing.T) {
+	s := newService()
+	s.says(item, window(0, time.Minute))
+	r := s.says(item, window(50, time.Minute).to("b")).Resource
+	if w := r.Wait("a", false); s.until(w.Tenant) == 0 || s.until(w.Everybody) > 0 {
+		t.Errorf("got %+v", w)
+	}
+}
+
+func TestAServiceThatAnnouncesNothingHoldsAndAllocatesNothing(t *testing.T) {
+	s := newService()
+	allocations := testing.AllocsPerRun(10, func() {
+		if s.Resource(item).Wait("a", true) != (Wait{}) || s.take("a", true).Release() {
+			t.Error("a call was held")
+		}
+	})
+	if allocations > 0 {
+		t.Errorf("a call makes %v allocations", allocations)
 	}
 }
 

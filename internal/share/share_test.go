@@ -122,3 +122,11 @@ func TestLimitsBoundAPlanFromElsewhere(t *testing.T) {
 		}
 	}
 }
+
+func TestAShareThatHasExpiredChargesNothing(t *testing.T) {
+	s, later := following(1), epoch.Add(time.Hour)
+	before := s.ReadyAt()
+	if s.Take(later); !s.ReadyAt().Equal(before) || s.Active(later) {
+		t.Errorf("the next call is due at %v, and active is %t", s.ReadyAt(), s.Active(later))
+	}
+}
