@@ -25,6 +25,14 @@ func only[T any](t *testing.T, list []T) T {
 	return list[0]
 }
 
+// statusBetweenTries lets a try that is under way end first, since until then there is no next one to show.
+func (s *service) statusBetweenTries() throttle.Status {
+	if s.Status().Running > 0 {
+		pass(callTime)
+	}
+	return s.Status()
+}
+
 // quotaEach is spentQuota where the other keys are told of a quota of their own, with plenty left.
 func quotaEach(prefix string, reset time.Time) policy {
 	spent := spentQuota(prefix, reset)
@@ -50,7 +58,7 @@ func TestStatusAndMetricsShowATenantThatIsHeldAlone(t *testing.T) {
 				s.follow(c.policy().until(time.Hour))
 				s.start("c", 1, s.call).add(tenantsOf(50, "held", "free")...)
 				pass(time.Minute)
-				tenant := only(t, s.Status().Tenants)
+				tenant := only(t, s.statusBetweenTries().Tenants)
 				equal(t, "name", tenant.Name, "held")
 				equal(t, "upstream", tenant.Upstream, apiHost)
 				equal(t, "cause", tenant.Cause, cause)
@@ -106,7 +114,7 @@ func TestStatusShowsAKeyThatIsRefusedWithNoRetryAfter(t *testing.T) {
 		s.follow(refusing("bad", 0))
 		failsAlone(s.start("c", 5, s.call), "bad")
 		pass(10 * time.Minute)
-		key, calls := only(t, s.Status().Keys), len(s.reached("bad"))
+		key, calls := only(t, s.statusBetweenTries().Keys), len(s.reached("bad"))
 		equal(t, "cause", key.Cause, "refused")
 		pass(time.Until(key.Until) - time.Millisecond)
 		equal(t, "calls just before its time", len(s.reached("bad")), calls)

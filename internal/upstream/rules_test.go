@@ -1,0 +1,119 @@
+package upstream
+
+import (
+	"testing"
+	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/quota"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/share"
+)
+
+func TestACallThatTakesOverATicketSpendsNoToken(t *testing.T) {
+	u := newUpstream()
+	u.ceiling.Set(epoch, 1, 2)
+	p := u.Admit(epoch, keyOf("a", 1))
+	outer := p.Send(epoch, nil, nil)
+	if p.Send(epoch, nil, &outer); u.Wait(epoch, keyOf("a", 2)).Until().After(epoch) {
+		t.Error("the second token of the burst has gone")
+	}
+}
+
+var announced = Answer{
+	Reached: true,
+	Request: quota.Request{Method: "GET", Path: "/items"},
+	Quota:   &quota.Announcement{Remaining: 1, Reset: time.Minute},
+}
+
+func TestOnlyAQuotaWithNothingLeftIsSpent(t *testing.T) {
+	p := newUpstream().Admit(epoch, keyOf("a", 1))
+	if spent := p.Settle(epoch, p.Send(epoch, nil, nil), announced); spent != nil {
+		t.Error("one with a call left is")
+	}
+}
+
+func TestAPermitsFirstCallUsesItsClaimOnAQuota(t *testing.T) {
+	u, c := newUpstream(), keyOf("a", 1)
+	for range 2 {
+		c.Quota = u.Resource(announced.Request)
+		p := u.Admit(epoch, c)
+		p.Settle(epoch, p.Send(epoch, c.Quota, nil), announced)
+	}
+	if until := u.Wait(epoch, c).Until(); until.After(epoch) {
+		t.Errorf("with a call left and none under way, the next waits %v", until.Sub(epoch))
+	}
+}
+
+func TestAProbeThatIsServedWithFewerCallsThanWereRefusedClosesTheBreakerAsItEnds(t *testing.T) {
+	u := tripped(0)
+	u.whole.depth = 2
+	if u.call(epoch.Add(time.Minute), keyOf("a", 1), false); u.State(epoch) == Open {
+		t.Error("it is still open")
+	}
+}
+
+func TestServedWorkTeachesTheLawTheSizeOfAnItem(t *testing.T) {
+	firstGuess := func(calls int) float64 {
+		u := newUpstream()
+		p := u.Admit(epoch, keyOf("a", 1))
+		for range calls {
+			p.Settle(epoch, p.Send(epoch, nil, nil), Answer{Reached: true})
+		}
+		p.Close(epoch, false)
+		u.whole.pace()
+		return u.QPS(epoch)
+	}
+	if one, three := firstGuess(1), firstGuess(3); three != 3*one {
+		t.Errorf("the first guess is %v for items of one call, and %v for items of three", one, three)
+	}
+}
+
+func TestWithTheLearnedRateOffNoRefusalTeachesOne(t *testing.T) {
+	u := newUpstream()
+	u.config.AdaptiveDisabled = true
+	for i := range 41 {
+		u.measure(i, refusal{})
+	}
+	if u.whole.paced() {
+		t.Error("there is a rate")
+	}
+}
+
+func TestTheWaitOfLongWorkThatWasStoppedIsNotALull(t *testing.T) {
+	for _, progress := range []bool{false, true} {
+		u := newUpstream()
+		for i := range 41 {
+			u.measure(i, refusal{progress: progress})
+			now := epoch.Add(time.Duration(i) * time.Second)
+			u.whole.law.Idle(now, now.Add(time.Second))
+		}
+		if u.whole.law.Measured() != progress {
+			t.Errorf("progress is %t, and measured is %t", progress, !progress)
+		}
+	}
+}
+
+// measure plays the call of the given second to the law. Every twentieth is refused.
+func (u *Upstream) measure(second int, r refusal) {
+	now := epoch.Add(time.Duration(second) * time.Second)
+	r.ticket = u.Join(now, Caller{}).take(now)
+	if second%20 == 0 {
+		u.whole.learn(now, r, true)
+	}
+}
+
+func TestATenantThatIsOnlyPacedIsShownSo(t *testing.T) {
+	u := newUpstream()
+	u.isolate(epoch, "a").pace()
+	if hold, held := u.Tenant("a"); !held || hold.Cause != Rate {
+		t.Errorf("held is %t, with %+v", held, hold)
+	}
+}
+
+func TestAnotherReplicasNewsIsForgottenOnceTheUpstreamIsHealthy(t *testing.T) {
+	u := newUpstream()
+	u.Adopt(epoch, News{At: epoch, Plan: share.Plan{Start: epoch, QPS: 5, Climb: time.Minute}})
+	adopted := u.Adopted()
+	if u.Expire(epoch.Add(time.Hour)); !adopted || u.Adopted() {
+		t.Errorf("adopted was %t, and is %t", adopted, u.Adopted())
+	}
+}
