@@ -88,8 +88,12 @@ func TestAnUrgentKeysCallsGoAheadOfTheRest(t *testing.T) {
 		l := s.start("c", 10, s.call, wrappers.WithUrgent(func(key string) bool { return strings.HasPrefix(key, "urgent") }))
 		l.add(keys("k", 300)...)
 		pass(30 * time.Second)
+		within := 10 * time.Second
+		if s.kind == onReconciler { // it has no line, so a key that is held back tries again at doubling gaps
+			within *= 2
+		}
 		for _, prefix := range keys("urgent", 3) {
-			s.finishes(t, l, prefix, 1, 10*time.Second)
+			s.finishes(t, l, prefix, 1, within)
 		}
 	}
 	t.Run("a ceiling", func(t *testing.T) { eachGuard(t, controllers, guardedCeilingOf(1, 1), overtake) })
