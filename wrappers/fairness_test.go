@@ -84,23 +84,25 @@ func TestLowPrioritiesAgeBehindASteadyStream(t *testing.T) {
 }
 
 func TestAnUrgentKeysCallsGoAheadOfTheRest(t *testing.T) {
-	overtake := func(t *testing.T, s *service) {
+	overtake := func(t *testing.T, s *service, within time.Duration) {
 		l := s.start("c", 10, s.call, wrappers.WithUrgent(func(key string) bool { return strings.HasPrefix(key, "urgent") }))
 		l.add(keys("k", 300)...)
 		pass(30 * time.Second)
-		within := 10 * time.Second
-		if s.kind == onReconciler { // it has no line, so a key that is held back tries again at doubling gaps
-			within *= 2
-		}
 		for _, prefix := range keys("urgent", 3) {
 			s.finishes(t, l, prefix, 1, within)
 		}
 	}
-	t.Run("a ceiling", func(t *testing.T) { eachGuard(t, controllers, guardedCeilingOf(1, 1), overtake) })
+	t.Run("a ceiling", func(t *testing.T) {
+		eachGuard(t, controllers, guardedCeilingOf(1, 1), func(t *testing.T, s *service) { overtake(t, s, 10*time.Second) })
+	})
 	t.Run("a learned rate", func(t *testing.T) {
 		eachGuard(t, controllers, throttle.Options{}, func(t *testing.T, s *service) {
 			s.follow(tokenBucket(1, 5, false))
-			overtake(t, s)
+			within := 10 * time.Second
+			if s.kind == onReconciler { // it has no line, so a key that a cooldown holds back tries again at doubling gaps
+				within *= 2
+			}
+			overtake(t, s, within)
 		})
 	})
 }

@@ -7,16 +7,6 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/share"
 )
 
-// tripped returns an upstream whose breaker the keys of tenant a have opened at the epoch, for a
-// Retry-After if that is not zero.
-func tripped(retryAfter time.Duration) *Upstream {
-	u := newUpstream()
-	u.whole.trip.suspect("a")
-	u.whole.run.started, u.whole.last = epoch, epoch
-	u.whole.open(epoch, refusal{}, retryAfter)
-	return u
-}
-
 func TestWhenAWitnessMayGo(t *testing.T) {
 	const never, late = time.Duration(-1), time.Minute
 	waiting, stranger := keyOf("a", 1), keyOf("b", 1)
@@ -203,17 +193,56 @@ func TestTurningOffTheLearnedRateDropsItEverywhere(t *testing.T) {
 func TestACooldownIsNotALull(t *testing.T) {
 	for retryAfter, kept := range map[time.Duration]bool{10 * time.Minute: true, time.Second: false} {
 		u := newUpstream()
-		// Two refusals with calls between them, and no idle time, measure a rate.
-		now := epoch
-		for i := range uint64(21) {
-			now = now.Add(100 * time.Millisecond)
-			u.whole.enter(now)
-			u.call(now, keyOf("a", 1+i), i%20 == 0)
+		for i := range 21 {
+			u.measure(i, refusal{})
 		}
-		u.whole.permits = 0
+		now := epoch.Add(20 * time.Second)
+		u.whole.permits, u.whole.quietSince = 0, now
 		u.whole.open(now, refusal{}, retryAfter)
 		if u.whole.enter(now.Add(10 * time.Minute)); u.whole.law.Measured() != kept {
 			t.Errorf("ten minutes after a Retry-After of %v, measured is %t", retryAfter, !kept)
 		}
+	}
+}
+
+func TestWithTheLearnedRateOffNoRefusalTeachesOne(t *testing.T) {
+	u := newUpstream()
+	u.config.AdaptiveDisabled = true
+	for i := range 41 {
+		u.measure(i, refusal{})
+	}
+	if u.whole.paced() {
+		t.Error("there is a rate")
+	}
+}
+
+func TestTheWaitOfLongWorkThatWasStoppedIsNotALull(t *testing.T) {
+	for _, progress := range []bool{false, true} {
+		u := newUpstream()
+		for i := range 41 {
+			u.measure(i, refusal{progress: progress})
+			now := epoch.Add(time.Duration(i) * time.Second)
+			u.whole.law.Idle(now, now.Add(time.Second))
+		}
+		if u.whole.law.Measured() != progress {
+			t.Errorf("progress is %t, and measured is %t", progress, !progress)
+		}
+	}
+}
+
+func TestATenantThatIsOnlyPacedIsShownSo(t *testing.T) {
+	u := newUpstream()
+	u.isolate(epoch, "a").pace()
+	if hold, held := u.Tenant("a"); !held || hold.Cause != Rate {
+		t.Errorf("held is %t, with %+v", held, hold)
+	}
+}
+
+func TestAnotherReplicasNewsIsForgottenOnceTheUpstreamIsHealthy(t *testing.T) {
+	u := newUpstream()
+	u.Adopt(epoch, News{At: epoch, Plan: share.Plan{Start: epoch, QPS: 5, Climb: time.Minute}})
+	adopted := u.Adopted()
+	if u.Expire(epoch.Add(time.Hour)); !adopted || u.Adopted() {
+		t.Errorf("adopted was %t, and is %t", adopted, u.Adopted())
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/quota"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/share"
 )
 
 func TestACallThatTakesOverATicketSpendsNoToken(t *testing.T) {
@@ -67,53 +66,15 @@ func TestServedWorkTeachesTheLawTheSizeOfAnItem(t *testing.T) {
 	}
 }
 
-func TestWithTheLearnedRateOffNoRefusalTeachesOne(t *testing.T) {
-	u := newUpstream()
-	u.config.AdaptiveDisabled = true
-	for i := range 41 {
-		u.measure(i, refusal{})
-	}
-	if u.whole.paced() {
-		t.Error("there is a rate")
-	}
-}
-
-func TestTheWaitOfLongWorkThatWasStoppedIsNotALull(t *testing.T) {
-	for _, progress := range []bool{false, true} {
+func TestATokenTakenStraightAfterARefusalIsMarkedAgainIfItsCallComesLater(t *testing.T) {
+	for delay, same := range map[time.Duration]bool{0: true, time.Minute: false} {
 		u := newUpstream()
-		for i := range 41 {
-			u.measure(i, refusal{progress: progress})
-			now := epoch.Add(time.Duration(i) * time.Second)
-			u.whole.law.Idle(now, now.Add(time.Second))
+		u.whole.pace()
+		u.call(epoch, keyOf("a", 1), true)
+		p := u.Admit(epoch, keyOf("a", 2))
+		taken := p.prepaid.marks
+		if sent := p.Send(epoch.Add(delay), nil, nil).marks; (sent == taken) != same {
+			t.Errorf("after %v, the marks went from %+v to %+v", delay, taken, sent)
 		}
-		if u.whole.law.Measured() != progress {
-			t.Errorf("progress is %t, and measured is %t", progress, !progress)
-		}
-	}
-}
-
-// measure plays the call of the given second to the law. Every twentieth is refused.
-func (u *Upstream) measure(second int, r refusal) {
-	now := epoch.Add(time.Duration(second) * time.Second)
-	r.ticket = u.Join(now, Caller{}).take(now)
-	if second%20 == 0 {
-		u.whole.learn(now, r, true)
-	}
-}
-
-func TestATenantThatIsOnlyPacedIsShownSo(t *testing.T) {
-	u := newUpstream()
-	u.isolate(epoch, "a").pace()
-	if hold, held := u.Tenant("a"); !held || hold.Cause != Rate {
-		t.Errorf("held is %t, with %+v", held, hold)
-	}
-}
-
-func TestAnotherReplicasNewsIsForgottenOnceTheUpstreamIsHealthy(t *testing.T) {
-	u := newUpstream()
-	u.Adopt(epoch, News{At: epoch, Plan: share.Plan{Start: epoch, QPS: 5, Climb: time.Minute}})
-	adopted := u.Adopted()
-	if u.Expire(epoch.Add(time.Hour)); !adopted || u.Adopted() {
-		t.Errorf("adopted was %t, and is %t", adopted, u.Adopted())
 	}
 }
