@@ -3,7 +3,6 @@ package wrappers
 import (
 	"cmp"
 	"hash/maphash"
-	"io"
 	"net/http"
 	"time"
 
@@ -12,9 +11,6 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/quota"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
-
-// maxIdentityBytes is the longest body that is read to recognise a retry of its request.
-const maxIdentityBytes = 16 << 10
 
 var identitySeed = maphash.MakeSeed()
 
@@ -29,28 +25,14 @@ func describe(req *http.Request) engine.Request {
 	return r
 }
 
-// identity returns a number that a client's retry of the request shares. It is zero if the body
-// cannot be read twice, since then two different requests could pass for one.
+// identity returns a number that a client's retry of a GET or HEAD shares, and zero for any other
+// request. Two writes can differ only in their bodies, and a body is the client's alone to read.
 func identity(req *http.Request) uint64 {
-	var h maphash.Hash
-	h.SetSeed(identitySeed)
-	invocation := req.Header.Get("Amz-Sdk-Invocation-Id") // AWS's SDKs keep it through their retries
-	maphash.WriteComparable(&h, [...]string{req.Method, req.URL.Host, req.URL.Path, req.URL.RawQuery, req.Header.Get("Range"), invocation})
-	if invocation != "" || req.Body == nil || req.Body == http.NoBody {
-		return h.Sum64()
-	}
-	if req.GetBody == nil || req.ContentLength <= 0 || req.ContentLength > maxIdentityBytes {
+	method := cmp.Or(req.Method, http.MethodGet)
+	if method != http.MethodGet && method != http.MethodHead {
 		return 0
 	}
-	body, err := req.GetBody()
-	if err != nil {
-		return 0
-	}
-	defer func() { _ = body.Close() }()
-	if _, err := io.CopyN(&h, body, req.ContentLength); err != nil {
-		return 0
-	}
-	return h.Sum64()
+	return maphash.Comparable(identitySeed, [...]string{method, req.URL.String(), req.Header.Get("Range"), req.Header.Get("Authorization")})
 }
 
 // read returns what a response says about its upstream's limit.
