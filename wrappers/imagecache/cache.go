@@ -197,8 +197,8 @@ func (c *Cache[T]) load(ctx context.Context, q query) (value T, _ *failure) {
 	e, f := c.values.get(ctx, key{image: digest.value}, q)
 	if f == nil {
 		c.served.Set(q.key, digest)
-		// A secret that may read the tag may read its digest.
-		c.served.Set(key{digest.value, q.key.owner}, entry[string]{value: digest.value, by: q.credential})
+		// A secret that may read the tag may read its digest, for as long.
+		c.served.Set(key{digest.value, q.key.owner}, digest)
 	}
 	return e.value, f
 }
@@ -219,6 +219,9 @@ func (c *Cache[T]) pin(ctx context.Context, image string, secret []byte) (string
 
 // forget drops what the registry has denied, or a later outage would bring it back.
 func (c *Cache[T]) forget(q query) {
+	if digest, ok := c.served.GetIfPresent(q.key); ok && digest.by == q.credential {
+		c.served.Invalidate(key{digest.value, q.key.owner})
+	}
 	revoke(c.served, q)
 	revoke(c.resolved.table, q)
 	revoke(c.values.table, q)

@@ -27,14 +27,29 @@ func TestSpellingsShareAnEntry(t *testing.T) {
 	})
 }
 
-func TestDigestsNeverExpire(t *testing.T) {
+func TestRevokedSecretLosesItsDigestsAfterTheTagLifetime(t *testing.T) {
+	for _, first := range []string{app, appAt("one")} {
+		bothModes(t, func(f *fixture) {
+			f.want(first, "a", "one")
+			f.want(appAt("one"), "a", "one")
+			f.fail(errUnauthorized)
+			time.Sleep(ttl)
+			f.wantErr(appAt("one"), "a", errUnauthorized)
+			f.fail(errDown)
+			time.Sleep(time.Minute)
+			f.wantErr(appAt("one"), "a", errDown)
+		})
+	}
+}
+
+func TestSharedDigestsNeverExpire(t *testing.T) {
 	bothModes(t, func(f *fixture) {
 		f.want(appAt("one"), "a", "one")
 		f.fail(errDown)
 		time.Sleep(7 * time.Hour)
 		f.want(appAt("one"), "a", "one")
 		f.wantFetches(1)
-	})
+	}, WithSharedCredentials())
 }
 
 func TestMovedTagIsNoticed(t *testing.T) {

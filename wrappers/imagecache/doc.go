@@ -3,8 +3,8 @@
 //
 // A [Cache] guarantees that:
 //
-//   - Spellings of one reference share an entry. A digest stays until it is
-//     evicted, and a tag is asked about again when its lifetime is over.
+//   - Spellings of one reference share an entry. When the tag lifetime is over,
+//     a tag is asked about again, and so is a secret's right to a digest.
 //   - Concurrent lookups of one image make one fetch, which no caller can cancel.
 //   - A value is served only to a pull secret that the registry has accepted for
 //     it, unless [WithSharedCredentials] is given.

@@ -16,14 +16,16 @@ const maxJitter = 0.1
 type entry[V any] struct {
 	value  V
 	by     credential // whose secret it was given to
-	at     time.Time  // when it was given; zero for a digest, which never expires
+	at     time.Time  // when it was given; zero if it never expires
 	jitter float64
 	weight uint32
 }
 
-func newEntry[V any](image string, value V, by credential) entry[V] {
+// newEntry returns an answer for k. The contents of a digest never change, but a
+// secret's right to read them can, so only a digest kept for everyone never expires.
+func newEntry[V any](k key, value V, by credential) entry[V] {
 	e := entry[V]{value: value, by: by, weight: 1}
-	if !isDigest(image) {
+	if !isDigest(k.image) || k.owner != (credential{}) {
 		e.at, e.jitter = time.Now(), rand.Float64()*maxJitter
 	}
 	return e

@@ -114,7 +114,7 @@ func (l *loader[V]) call(ctx context.Context, k key, q query) outcome[V] {
 		l.remember(k, q, f)
 		return outcome[V]{failure: f}
 	}
-	e := newEntry(k.image, value, q.credential)
+	e := newEntry(k, value, q.credential)
 	if l.weigh != nil {
 		// otter never evicts a weight of zero.
 		e.weight = uint32(min(int64(max(l.weigh(value), 1)), math.MaxUint32))
