@@ -62,7 +62,8 @@ func (c Classifier) Classify(err error) Signal {
 	return Signal{
 		Throttled:  root.throttled(),
 		RetryAfter: root.hint,
-		Local:      root.local && !root.remote,
+		Local:      root.local && !root.sent(),
+		Kubernetes: root.kubernetes && !root.remote && !root.local,
 		Upstream:   root.upstream,
 		Mixed:      root.mixed && root.throttled(),
 	}

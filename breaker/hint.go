@@ -13,7 +13,7 @@ import (
 const longestHint time.Duration = math.MaxInt64
 
 // hintLeads are the words before a hint, by the unit of a bare number after them.
-// "Retrying in" and "will retry after" are left out: they tell a client's plan.
+// "Retrying in" is left out: it tells a client's plan.
 var hintLeads = newPhrasebook(map[string][]string{
 	"s": {
 		"retry after|in|at",
@@ -37,7 +37,7 @@ type textHints struct{ span, date time.Duration }
 
 func (h *textHints) collect(s statement) {
 	hintLeads.find(s, func(unit string, end int) {
-		if end == len(s) || s[end].text == quotedClass || end >= 3 && s[end-3].text == "will" {
+		if end == len(s) || s[end].text == quotedClass {
 			return
 		}
 		if d, isDate := parseHint(s[end].source, unit); isDate {

@@ -45,7 +45,7 @@ func TestClassifyHint(t *testing.T) {
 		{"no such date", "retry after 2000-13-45T00:00:00Z", 0},
 		{"a negative", "Retry-After: -5", 0},
 		{"a count", "no retry after 3 attempts", 0},
-		{"the client's plan", "will retry after 5s", 0},
+		{"the client's plan", "retrying in 5s", 0},
 		{"another reset", "connection reset after 30s", 0},
 		{"a tag", "pulling retry-after:24h", 0},
 		{"a name", "retry in 24h-staging", 0},

@@ -14,6 +14,9 @@ type Signal struct {
 	// Local reports that all of the throttling is this library's own
 	// [RefusedError]: nothing was sent, so it must not feed a breaker.
 	Local bool
+	// Kubernetes reports that all of the throttling is a Kubernetes API server's own
+	// answer. It is false for a refusal that the server relays, such as a webhook's.
+	Kubernetes bool
 	// Upstream is the name in a [RefusedError], when the error holds one.
 	Upstream string
 	// Mixed reports that a throttled error is a join or an aggregate that also

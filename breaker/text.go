@@ -15,16 +15,35 @@ const (
 // readText reports whether a message tells of an upstream's refusal, and any
 // hint in it. Statements are weighed apart, as each may be a different failure,
 // but a hint often comes on another line than the refusal.
-func readText(text string) (throttled bool, hint time.Duration) {
+func readText(text string) (remote, kubernetes bool, hint time.Duration) {
 	var hints textHints
 	for s := range splitStatements(text) {
 		pro, con := weigh(s)
-		throttled = throttled || pro > con
+		if pro > con {
+			own := isAPIServers(s)
+			remote, kubernetes = remote || !own, kubernetes || own
+		}
 		if con < firm {
 			hints.collect(s)
 		}
 	}
-	return throttled, hints.best()
+	return remote, kubernetes, hints.best()
+}
+
+// isAPIServers reports whether all that tells of throttling in s is in the words of
+// a Kubernetes API server or of client-go, and is not about a webhook.
+func isAPIServers(s statement) bool {
+	own := !relaysWebhook(s[0].source[:min(len(s[0].source), 1<<10)])
+	wording.find(s, func(e strength, end int) {
+		text := s[max(end-3, 0)].source
+		own = own && (e < 0 || strings.HasPrefix(text, "Too many requests, please try again later.") ||
+			strings.HasPrefix(text, "too many requests and has asked us to try again later"))
+	})
+	return own
+}
+
+func relaysWebhook(text string) bool {
+	return strings.Contains(text, `admission webhook "`) || strings.Contains(text, "failed calling webhook")
 }
 
 // saysNotLoad reports whether a message gives another reason for its 429.

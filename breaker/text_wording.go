@@ -48,7 +48,7 @@ var wording = newPhrasebook(map[strength][]string{
 		"storage is : re? : initializing|reinitializing",
 		"lease count quota exceeded",
 		"standby : true",
-		"code|type : insufficient_quota|billing_not_active", // OpenAI, for an unpaid bill
+		otherCodeClass,
 		// No answer at all.
 		"expected|want|exit|exited with? http? status? code? 429",
 		"429 is not allowed|valid|supported|a|one",
@@ -97,6 +97,8 @@ var wording = newPhrasebook(map[strength][]string{
 		"throughput for ~ was exceeded",
 
 		// A quota is a rate when it has a period.
+		"per " + limitPeriod + " limit|quota " + limitPassed,
+		"overloaded : please? try again",
 		"quota|limit exceeded ~~ per 100? " + limitPeriod,
 		"exceeded|reached ~~ " + callNouns + " per ~ " + limitPeriod,
 		"exceeded ~ per-second|per-minute|per-hour",
@@ -116,6 +118,7 @@ var wording = newPhrasebook(map[strength][]string{
 		// The caller's own limiter or breaker, and rates of other things.
 		"client-side|clientside|client|provider|internal rate|ratelimit|rate-limit|throttling limit|limited? !limiter",
 		"client side rate|throttling",
+		"rate limited : read|write : for",
 		"local|client rate? limiter : too many requests",
 		"limited|throttled locally|client-side",
 		"limited|throttled by ~ client|client-side",

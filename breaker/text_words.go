@@ -19,9 +19,10 @@ type textWord struct {
 
 // Classes of words. No real word has angle brackets.
 const (
-	quotedClass = "<quoted>"
-	pathClass   = "<path>" // a URL, an image reference, or anything else with a slash
-	codeClass   = "<code>" // an error code for throttling
+	quotedClass    = "<quoted>"
+	pathClass      = "<path>"      // a URL, an image reference, or anything else with a slash
+	codeClass      = "<code>"      // an error code for throttling
+	otherCodeClass = "<othercode>" // an error code for a 429 that fewer requests would not cure
 )
 
 // A wordGap is the strongest punctuation between two words.
@@ -155,6 +156,8 @@ func (l *wordLexer) word(s string, n int) {
 		l.punctuation('-')
 	case strings.Contains(raw, "/") && !strings.HasPrefix(raw, "HTTP/"):
 		l.emit(pathClass, s)
+	case httplimit.IsOtherCauseCode(raw):
+		l.emit(otherCodeClass, s)
 	case (raw != lower || strings.Contains(raw, "_")) && httplimit.IsThrottleCode(raw):
 		// Kubernetes names have no capitals and no underscores.
 		l.emit(codeClass, s)

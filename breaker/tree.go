@@ -19,11 +19,13 @@ const (
 
 // A finding is what one error, with everything under it, was found to hold.
 type finding struct {
-	remote   bool // an upstream's refusal
-	local    bool // a RefusedError
-	mixed    bool
-	upstream string
-	hint     time.Duration
+	kubernetes bool // an API server's own refusal
+	remote     bool // any other upstream's refusal
+	local      bool // a RefusedError
+	mixed      bool
+	otherCode  bool // a code that explains a 429, which a wrapper may hold
+	upstream   string
+	hint       time.Duration
 
 	// text is the error's message. unread is the same, with a mark in place of
 	// each part that has been judged already. Reading is put off until the top of
@@ -31,11 +33,12 @@ type finding struct {
 	text, unread string
 }
 
-func (f *finding) throttled() bool { return f.remote || f.local }
+func (f *finding) sent() bool      { return f.remote || f.kubernetes }
+func (f *finding) throttled() bool { return f.sent() || f.local }
 
 // mark returns what stands for the error's message once it has been judged.
 func (f *finding) mark() string {
-	if f.local && !f.remote {
+	if f.throttled() && !f.remote {
 		return refusalMark
 	}
 	return judgedMark
@@ -44,7 +47,9 @@ func (f *finding) mark() string {
 func (f *finding) add(g finding) {
 	f.remote = f.remote || g.remote
 	f.local = f.local || g.local
+	f.kubernetes = f.kubernetes || g.kubernetes
 	f.mixed = f.mixed || g.mixed
+	f.otherCode = f.otherCode || g.otherCode
 	f.upstream = cmp.Or(f.upstream, g.upstream)
 	f.hint = max(f.hint, g.hint)
 }
@@ -104,7 +109,7 @@ func (w *treeWalk) visit(err error) finding {
 	f.inspect(err)
 	if w.Match != nil && whole && !f.local && !strings.Contains(text, refusedPrefix) {
 		if s := w.Match(err); s.Throttled {
-			f.add(finding{remote: !s.Local, local: s.Local, mixed: s.Mixed, upstream: s.Upstream})
+			f.add(finding{remote: !s.Local && !s.Kubernetes && !f.kubernetes, kubernetes: s.Kubernetes, local: s.Local, mixed: s.Mixed, upstream: s.Upstream})
 			f.hint = cmp.Or(max(s.RetryAfter, 0), f.hint)
 			if s.Local {
 				f.unread = refusalMark
@@ -165,11 +170,12 @@ func (w *treeWalk) read(f *finding) {
 	if f.text != "" && w.readBytes < maxReadBytes {
 		w.readBytes += min(len(f.text), 2*clipBytes)
 		text, upstream, local := cutRefusals(clipText(f.unread))
-		remote, hint := readText(text)
-		f.add(finding{remote: remote || w.matchesPattern(f.text), local: local, upstream: upstream})
+		remote, kubernetes, hint := readText(text)
+		f.add(finding{remote: remote, kubernetes: kubernetes, local: local, upstream: upstream})
+		f.remote = f.remote || !f.kubernetes && w.matchesPattern(f.text)
 		f.hint = cmp.Or(f.hint, hint)
 	}
-	if !f.remote {
+	if !f.sent() {
 		f.hint = 0
 	}
 	f.unread = f.mark()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -43,6 +44,9 @@ func (f *finding) inspectStatus(s metav1.Status) {
 	switch status {
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		f.inspectReply(sdkReply{Reply: httplimit.FromStatus(s, status, header)})
+		if f.remote && !relaysWebhook(s.Message) {
+			f.remote, f.kubernetes, f.unread = false, true, refusalMark
+		}
 	case http.StatusNotFound, http.StatusConflict, http.StatusUnprocessableEntity:
 		// These repeat what the user wrote. Others may relay a registry's answer.
 		f.unread = judgedMark
@@ -61,8 +65,9 @@ func (f *finding) inspectReply(r sdkReply) {
 	now := time.Now()
 	// The wait is kept even if this is no refusal, as the text may show it to be one.
 	f.hint = cmp.Or(max(r.retryAfter, 0), r.Wait(now), f.hint)
+	f.otherCode = f.otherCode || slices.ContainsFunc(r.Codes, httplimit.IsOtherCauseCode)
 	switch {
-	case r.HasOtherCause(), f.text == halfOpenText && !r.saysSo && !r.Refused(now):
+	case r.HasOtherCause(), f.otherCode && r.Status == http.StatusTooManyRequests, f.text == halfOpenText && !r.saysSo && !r.Refused(now):
 		f.unread = judgedMark
 	case (r.saysSo || r.Refused(now)) && !saysNotLoad(f.text):
 		// Whatever it lists are the details of one answer.
@@ -149,37 +154,4 @@ func concrete(v reflect.Value) reflect.Value {
 		v = v.Elem()
 	}
 	return reflect.Indirect(v)
-}
-
-// grpcRetryDelay returns the RetryInfo of a RESOURCE_EXHAUSTED status. The code
-// alone also stands for a full disk or a large message, so without that detail
-// it is left to the text.
-func grpcRetryDelay(err reflect.Value) (time.Duration, bool) {
-	const resourceExhausted = 8
-	status := resultOf(err.MethodByName("GRPCStatus"))
-	if !status.IsValid() {
-		return 0, false
-	}
-	if code := resultOf(status.MethodByName("Code")); !code.CanUint() || code.Uint() != resourceExhausted {
-		return 0, false
-	}
-	details := resultOf(status.MethodByName("Details"))
-	if details.Kind() != reflect.Slice {
-		return 0, false
-	}
-	for _, detail := range details.Seq2() {
-		if delay := resultOf(detail.Elem().MethodByName("GetRetryDelay")); delay.IsValid() {
-			return reflect.TypeAssert[time.Duration](resultOf(delay.MethodByName("AsDuration")))
-		}
-	}
-	return 0, false
-}
-
-// resultOf calls a getter, if there is one. Callers look it up themselves, since
-// a method name that is not a constant makes the linker keep every method.
-func resultOf(method reflect.Value) reflect.Value {
-	if !method.IsValid() || method.Type().NumIn() != 0 || method.Type().NumOut() != 1 {
-		return reflect.Value{}
-	}
-	return method.Call(nil)[0]
 }

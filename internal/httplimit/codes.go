@@ -2,18 +2,18 @@ package httplimit
 
 import (
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 )
 
-// codeHeaders carry an error code beside the body, or in place of one.
-var codeHeaders = []string{"X-Amzn-Errortype", "X-Amzn-Query-Error", "X-Ms-Error-Code"}
-
-// hasCode reports whether match accepts a code of the body or of the headers.
-func (r Reply) hasCode(match func(code string) bool) bool {
-	return slices.ContainsFunc(r.Codes, match) || slices.ContainsFunc(codeHeaders, func(name string) bool {
-		return match(bareCode(r.Header.Get(name)))
-	})
+// allCodes adds the codes that headers carry beside the body, or in place of one.
+func (r Reply) allCodes() []string {
+	codes := slices.Clone(r.Codes)
+	for _, name := range []string{"X-Amzn-Errortype", "X-Amzn-Query-Error", "X-Ms-Error-Code"} {
+		codes = append(codes, bareCode(r.Header.Get(name)))
+	}
+	return codes
 }
 
 // bareCode strips what AWS puts around a code, as in "a.b#Code", "Code:http://c"
@@ -25,75 +25,86 @@ func bareCode(code string) string {
 	return code[strings.LastIndexAny(code, "#.")+1:]
 }
 
-func oneOf(codes ...string) func(string) bool {
-	return func(code string) bool { return slices.Contains(codes, code) }
+var (
+	// Of all the statuses, only a 503 is searched for a word, which Vault wraps in others.
+	overloaded     = regexp.MustCompile(`(^|\s)[Oo]verloaded($|[\s,]|\.($|\s))`)
+	secondaryLimit = regexp.MustCompile(`^You have (exceeded a secondary rate limit|triggered an abuse detection mechanism)`)
+	// Kubernetes' blocked evictions and starting watch cache, and Vault's count of leases.
+	otherCause = regexp.MustCompile(`^Cannot evict pod|^storage is \(re\)initializing|lease count quota exceeded\s*$`)
+)
+
+func (r Reply) says(message *regexp.Regexp) bool {
+	return slices.ContainsFunc(r.Messages, message.MatchString)
 }
 
-// opensWith reports whether a message begins with one of the openings.
-func (r Reply) opensWith(openings ...string) bool {
-	return slices.ContainsFunc(r.Messages, func(message string) bool {
-		return slices.ContainsFunc(openings, func(opening string) bool { return strings.HasPrefix(message, opening) })
-	})
+func (r Reply) opensWith(opening string) bool {
+	return slices.ContainsFunc(r.Messages, func(message string) bool { return strings.HasPrefix(message, opening) })
 }
 
 // saysThrottled reports whether the service names throttling as the cause.
 func (r Reply) saysThrottled() bool {
-	switch {
-	case r.hasCode(IsThrottleCode), r.isSecondaryLimit():
+	switch codes := r.allCodes(); {
+	case slices.ContainsFunc(codes, IsThrottleCode), r.isSecondaryLimit():
 		return true
-	case r.hasCode(oneOf("LimitExceededException")):
+	case slices.Contains(codes, "LimitExceededException"):
 		// Kinesis means a rate by this code, and most of AWS a number of things.
 		return r.opensWith("Rate exceeded")
 	case r.Status == http.StatusForbidden:
-		return r.opensWith("API rate limit exceeded") || r.hasCode(oneOf("RESOURCE_EXHAUSTED")) // GitHub, Google
+		return r.opensWith("API rate limit exceeded") || slices.Contains(codes, "RESOURCE_EXHAUSTED") // GitHub, Google
+	case r.Status == http.StatusServiceUnavailable:
+		return r.says(overloaded)
 	}
 	return r.opensWith("Invalid request: Too many operations are being executed") // Cloud SQL
 }
 
 // isSecondaryLimit knows GitHub's limits on bursts, which have no code.
 func (r Reply) isSecondaryLimit() bool {
-	if r.Status != http.StatusForbidden && r.Status != http.StatusTooManyRequests {
-		return false
-	}
-	return strings.HasSuffix(r.docs, "secondary-rate-limits") || strings.HasSuffix(r.docs, "#abuse-rate-limits") ||
-		r.opensWith("You have exceeded a secondary rate limit", "You have triggered an abuse detection mechanism")
+	return (r.Status == http.StatusForbidden || r.Status == http.StatusTooManyRequests) &&
+		(r.says(secondaryLimit) || strings.HasSuffix(r.docs, "secondary-rate-limits") || strings.HasSuffix(r.docs, "#abuse-rate-limits"))
 }
 
 // HasOtherCause reports whether the reply is a 429 that the service explains by
 // something that fewer requests would not cure.
 func (r Reply) HasOtherCause() bool {
-	if r.Status != http.StatusTooManyRequests {
-		return false
+	return r.Status == http.StatusTooManyRequests &&
+		(r.standby || r.says(otherCause) || slices.ContainsFunc(r.allCodes(), IsOtherCauseCode))
+}
+
+// AWS names a quota on things after the things, as in TooManyLabelsException.
+var quotaOnThings = regexp.MustCompile(`^(\w+(Quota|Limit)Exceeded|TooMany\w+)Exception$`)
+var aboutCalls = regexp.MustCompile(`Request|Call|Rate|Concurren|Attempt`)
+
+// IsOtherCauseCode reports whether an error code is one that comes with a 429 that
+// fewer requests would not cure.
+func IsOtherCauseCode(code string) bool {
+	switch code {
+	case "DisruptionBudget", "insufficient_quota", "billing_not_active": // Kubernetes, and an unpaid bill at OpenAI
+		return true
 	}
-	outOfLeases := slices.ContainsFunc(r.Messages, func(message string) bool {
-		return strings.HasSuffix(strings.TrimSpace(message), "lease count quota exceeded")
-	})
-	return r.standby || outOfLeases || // Vault
-		r.hasCode(oneOf("insufficient_quota", "billing_not_active")) || // OpenAI
-		r.hasCode(oneOf("DisruptionBudget")) || r.opensWith("Cannot evict pod", "storage is (re)initializing") // Kubernetes
+	return strings.HasSuffix(code, "Exception") && quotaOnThings.MatchString(code) && !aboutCalls.MatchString(code) && !IsThrottleCode(code)
 }
 
 // IsThrottleCode reports whether an error code, such as ThrottlingException or
 // RATE_LIMIT_EXCEEDED, is one for throttling. Services put their own prefixes on
 // a few stems. A plain LimitExceeded or QuotaExceeded is mostly about things.
 func IsThrottleCode(code string) bool {
-	const shortest, longest = len("slowdown"), 80
-	if len(code) < shortest || len(code) > longest {
-		return false
-	}
-	if strings.HasPrefix(code, "urn:") {
-		return strings.HasSuffix(code, "acme:error:rateLimited")
-	}
-	// These belong to a name or a sentence.
-	if strings.ContainsAny(code, "-:/@= \t\n'\"") {
-		return false
+	const longest = 80
+	// The punctuation belongs to a name or a sentence.
+	if len(code) > longest || strings.ContainsAny(code, "-:/@= \t\n'\"") {
+		return code == "urn:ietf:params:acme:error:rateLimited" || code == "urn:acme:error:rateLimited"
 	}
 	// Client.RequestLimitExceeded and Throttling.User, but no host or field path.
 	if a, b, ok := strings.Cut(code, "."); ok {
 		return isCapitalized(a) && isCapitalized(b) && (IsThrottleCode(a) || IsThrottleCode(b))
 	}
 	code = strings.ToLower(strings.ReplaceAll(code, "_", ""))
-	code = strings.TrimSuffix(strings.TrimSuffix(code, "exception"), "error")
+	for _, suffix := range []string{"exception", "error", "fault"} {
+		code = strings.TrimSuffix(code, suffix)
+	}
+	// These are Kinesis Video's. With a prefix, as in VpnConnectionLimitExceeded, they count things.
+	if code == "clientlimitexceeded" || code == "connectionlimitexceeded" {
+		return true
+	}
 	return !strings.Contains(code, "cpu") && slices.ContainsFunc(codeStems, func(stem string) bool {
 		return strings.HasSuffix(code, stem)
 	})
@@ -102,9 +113,10 @@ func IsThrottleCode(code string) bool {
 func isCapitalized(s string) bool { return s != "" && 'A' <= s[0] && s[0] <= 'Z' }
 
 var codeStems = []string{
-	"throttled", "throttling", "toomanyrequests", "toomanyrequestsreceived",
+	"throttle", "throttled", "throttling", "toomanyrequests", "toomanyrequestsreceived",
 	"ratelimited", "ratelimitexceeded", "ratelimitreached", "rateexceeded", "requestlimitexceeded",
-	"throughputexceeded", "bandwidthlimitexceeded", "slowdown", "priorrequestnotcomplete", "transactioninprogress", // AWS
+	"throughputexceeded", "bandwidthlimitexceeded", "slowdown", "priorrequestnotcomplete", // AWS
+	"transactioninprogress", "throttledclient", "rateforcustomerexceeded", // AWS
 	"serverbusy", "requestratetoolarge", // Azure
 	"dailylimitexceeded", "ratelimitexceededunreg", // Google
 	"graphqlratelimit", // GitHub

@@ -139,9 +139,7 @@ func (a announcement) quota(h http.Header, now time.Time) (Quota, bool) {
 	if !ok {
 		return Quota{}, false
 	}
-	// The clone keeps whoever stores the name from keeping the whole header.
-	name := strings.Clone(strings.ToValidUTF8(a.name[:min(len(a.name), maxNameBytes)], ""))
-	q := Quota{Name: name, Remaining: remaining}
+	q := Quota{Name: clip(a.name, maxNameBytes), Remaining: remaining}
 	q.Limit, _ = parseCount(a.limit)
 	reset, absolute := parseTime(a.reset, time.Second, h, now)
 	q.Reset = reset

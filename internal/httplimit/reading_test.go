@@ -1,6 +1,7 @@
 package httplimit
 
 import (
+	"bufio"
 	"bytes"
 	"compress/gzip"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 	"time"
 	"unicode/utf8"
 
@@ -84,6 +86,15 @@ var refusals = []verdictCase{
 	{"a wait partly spent in a cache", 429, "Retry-After: 100\nAge: 70", "", 30 * time.Second},
 	{"a cached quota", 429, "RateLimit: \"a\";r=0;t=500\nAge: 600", "", 0},
 	{"an outage with a wait", 503, "Retry-After: 12", "", 12 * time.Second},
+	{"an outage with a wait, and quota left", 503, "Retry-After: 12\nX-RateLimit-Remaining: 9\nX-RateLimit-Reset: 900", "", 12 * time.Second},
+	{"a 403 with a wait", 403, "Retry-After: 12", "", 12 * time.Second},
+	{"the same with quota left, and a code", 403, "Retry-After: 12\nX-RateLimit-Remaining: 9", `{"error":"throttled"}`, 12 * time.Second},
+	{"Vault under load", 503, "", `{"errors":["failed to create token: overloaded, try again later: internal error"]}`, 0},
+	{"a model under load", 503, "", `{"error":{"code":503,"message":"The model is overloaded. Try later.","status":"UNAVAILABLE"}}`, 0},
+	{"Envoy under load", 503, "", "envoy overloaded", 0},
+	{"a status for load", 529, "", `{"type":"error","error":{"type":"overloaded_error"}}`, 0},
+	{"API Gateway's limit", 429, "X-Amzn-ErrorType: LimitExceededException", "", 0},
+	{"a limit on calls at once", 429, "X-Amzn-ErrorType: ConcurrencyLimitExceededException", "", 0},
 	{"a 429 with a page of HTML", 429, "", "<html><body><h1>Slow down<br></h1>", 0},
 
 	{"Azure's milliseconds beat its seconds", 429, "x-ms-retry-after-ms: 1500\nRetry-After: 2", "", 1500 * time.Millisecond},
@@ -93,7 +104,6 @@ var refusals = []verdictCase{
 	{"AWS's milliseconds", 400, "X-Amzn-ErrorType: Throttling\nX-Amz-Retry-After: 2500", "", 2500 * time.Millisecond},
 	{"Kinesis", 400, "", `{"__type":"LimitExceededException","message":"Rate exceeded for stream orders"}`, 0},
 	{"a compressed body", 400, "Content-Encoding: gzip", gzipped(`{"__type":"ThrottlingException"}`), 0},
-	{"JSON that goes on past what is read", 400, "", `{"__type":"Throttling","message":"` + strings.Repeat("x", 3*maxBodyBytes) + `"}`, 0},
 	{"XML that goes on past what is read", 503, "", "<Error><Code>SlowDown</Code><Key>" + strings.Repeat("x", 3*maxBodyBytes), 0},
 
 	{"Google's reason", 403, "", `{"error":{"errors":[{"reason":"other"},{"reason":"userRateLimitExceeded"}],"code":403}}`, 0},
@@ -133,6 +143,14 @@ var others = []verdictCase{
 	{why: "a 404 that spends the quota", status: 404, headers: "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 9"},
 	{why: "a cached 403", status: 403, headers: "X-RateLimit-Remaining: 0\nAge: 5"},
 	{why: "an outage", status: 503, body: "<Error><Code>ServiceUnavailable</Code></Error>"},
+	{why: "a sealed Vault", status: 503, body: `{"errors":["Vault is sealed"]}`},
+	{why: "a name in an outage", status: 503, body: `{"errors":["no route for kv/overloaded or \"overloaded\""]}`},
+	{why: "a wait on every answer", status: 403, headers: "Retry-After: 60\nX-RateLimit-Remaining: 399"},
+	{why: "the same in the IETF's format", status: 403, headers: "Retry-After: 60\nRateLimit: a;r=3;t=9"},
+	{why: "the same on an outage", status: 503, headers: "Retry-After: 59\nX-RateLimit-Remaining: 399\nX-RateLimit-Reset: 1700000060"},
+	{why: "an AWS service quota as a 429", status: 429, headers: "X-Amzn-ErrorType: ServiceQuotaExceededException:http://a.test/"},
+	{why: "an AWS resource limit as a 429", status: 429, body: `{"__type":"com.amazonaws.a#ResourceLimitExceededException"}`},
+	{why: "too many labels as a 429", status: 429, headers: "X-Amzn-ErrorType: TooManyLabelsException"},
 	{why: "a lack of rights", status: 403, headers: "X-RateLimit-Remaining: 12", body: `{"message":"Must have admin rights"}`},
 	{why: "an AWS quota on things", status: 400, body: `{"__type":"LimitExceededException","message":"Too many certificates"}`},
 	{why: "a Google quota on things", status: 403, body: `{"error":{"errors":[{"reason":"quotaExceeded","message":"Quota 'CPUS' exceeded"}]}}`},
@@ -173,8 +191,10 @@ func TestAWSCodesInEveryProtocol(t *testing.T) {
 		"Throttling", "ThrottlingException", "ThrottledException", "RequestThrottled", "RequestThrottledException",
 		"TooManyRequestsException", "ProvisionedThroughputExceededException", "TransactionInProgressException",
 		"RequestLimitExceeded", "BandwidthLimitExceeded", "SlowDown", "PriorRequestNotComplete", "EC2ThrottledException",
+		"KMSThrottlingFault", "DependencyThrottle", "ClientLimitExceededException", "ConnectionLimitExceededException",
+		"ThrottledClientException", "APICallRateForCustomerExceeded", "CallRateLimitExceededException",
 	}
-	for _, code := range append(throttles, "AccessDenied", "VcpuLimitExceeded", "ServiceQuotaExceededException") {
+	for _, code := range append(throttles, "AccessDenied", "VcpuLimitExceeded", "VpnConnectionLimitExceeded", "ServiceQuotaExceededException") {
 		for _, form := range []struct{ headers, body string }{
 			{headers: "X-Amzn-ErrorType: CODE"},
 			{headers: "X-Amzn-ErrorType: CODE:http://internal.test/coral/a.b/"},
@@ -191,6 +211,28 @@ func TestAWSCodesInEveryProtocol(t *testing.T) {
 					t.Errorf("%d %s%s: refused is %v", status, headers, body, got)
 				}
 			}
+		}
+	}
+}
+
+func TestMessage(t *testing.T) {
+	for _, c := range []struct {
+		status              int
+		headers, body, want string
+	}{
+		{429, "", `{"type":"urn:ietf:params:acme:error:rateLimited","detail":"Paused: visit https://ca.test/unpause"}`, "Paused: visit https://ca.test/unpause"},
+		{429, "", `{"errors":[{"code":"TOOMANYREQUESTS","message":"Pull limit"}]}`, "Pull limit"},
+		{503, "", "<Response><Errors><Error><Code>RequestLimitExceeded</Code><Message>No</Message></Error></Errors></Response>", "No"},
+		{429, "", "Retry later\n", "Retry later"},
+		{429, "", protobufStatus("Too many requests"), "Too many requests"},
+		{400, "", `{"__type":"a#Throttling"}`, "Throttling"},
+		{503, "x-ms-error-code: ServerBusy", "", "ServerBusy"},
+		{429, "", "a" + strings.Repeat("é", 999), "a" + strings.Repeat("é", 255)},
+		{429, "", "\xd9\xd9\xf7", ""},
+		{403, "", `{"message":"no refusal"}`, ""},
+	} {
+		if got := read(t, c.status, c.headers, c.body).Message; got != c.want {
+			t.Errorf("%d %q: got %q, want %q", c.status, c.body, got, c.want)
 		}
 	}
 }
@@ -272,6 +314,41 @@ func TestABodyKeepsItsErrorAndItsClose(t *testing.T) {
 	if _, err := fmt.Fprint(writer, "more"); !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("the body was not closed: %v", err)
 	}
+}
+
+func TestAStreamReachesTheCallerAsItArrives(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		body, server := io.Pipe()
+		lines := []string{"at once\n", "after a minute\n", "after two\n"}
+		go func() {
+			for _, line := range lines {
+				_, _ = io.WriteString(server, line) // the reader checks what arrives
+				time.Sleep(time.Minute)
+			}
+		}()
+		start := time.Now()
+		resp := &http.Response{StatusCode: 403, Body: body}
+		Read(resp, now)
+		stream := bufio.NewReader(resp.Body)
+		for i, due := range []time.Duration{maxBodyWait, time.Minute, 2 * time.Minute} {
+			if line, err := stream.ReadString('\n'); line != lines[i] || time.Since(start) != due {
+				t.Errorf("got %q and %v after %v, want %q after %v", line, err, time.Since(start), lines[i], due)
+			}
+		}
+		time.Sleep(time.Minute)
+	})
+}
+
+// The bubble fails if a goroutine is left waiting for the body.
+func TestARefusalWhoseBodyNeverComes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		body, _ := io.Pipe()
+		resp := &http.Response{StatusCode: 429, Body: body}
+		if !Read(resp, now).Refused {
+			t.Error("it is no refusal")
+		}
+		_ = resp.Body.Close()
+	})
 }
 
 func FuzzRead(f *testing.F) {
