@@ -1,7 +1,12 @@
 # A 429 is a wait and not a failure, so it is missing from
-# controller_runtime_reconcile_errors_total, and a held key is missing from
-# workqueue_depth. Alerts on those two stay silent while an upstream refuses.
-# These take their place. Suit the thresholds to the size of the fleet.
+# controller_runtime_reconcile_errors_total, and a key that waits for an upstream
+# is missing from workqueue_depth. Alerts on those two stay silent while an
+# upstream refuses, so add these. Keep the one on workqueue_depth: keys that wait
+# only for the cap, the pause or qps stay in the workqueue. Suit the thresholds to
+# the size of the fleet.
+#
+# increase() and rate() miss what a counter had counted before its first scrape.
+# So a series that is new within the window counts with its whole value.
 groups:
 - name: reconcile-throttle
   rules:
@@ -15,7 +20,14 @@ groups:
       summary: "{{ $labels.upstream }} has been refusing for 10 minutes."
       description: Its work is on hold and resumes by itself. The status handler says when the next probe goes.
   - alert: ThrottleUpstreamFlapping
-    expr: max without (instance, pod) (increase(reconcile_throttle_breaker_trips_total[30m])) > 10
+    expr: |
+      max without (instance, pod) (
+        (
+          max_over_time(reconcile_throttle_breaker_trips_total[30m])
+          unless last_over_time(reconcile_throttle_breaker_trips_total[10m] offset 30m)
+        )
+        or increase(reconcile_throttle_breaker_trips_total[30m])
+      ) > 10
     for: 15m
     labels:
       severity: warning
@@ -23,7 +35,14 @@ groups:
       summary: "The breaker of {{ $labels.upstream }} keeps opening."
       description: Its quota is too small for the work, or another client is spending it.
   - alert: ThrottleRefusalsHigh
-    expr: sum without (instance, pod) (rate(reconcile_throttle_refusals_total[5m])) > 1
+    expr: |
+      sum without (instance, pod) (
+        (
+          max_over_time(reconcile_throttle_refusals_total[5m])
+          unless last_over_time(reconcile_throttle_refusals_total[10m] offset 5m)
+        ) / 300
+        or rate(reconcile_throttle_refusals_total[5m])
+      ) > 1
     for: 15m
     labels:
       severity: warning
@@ -55,8 +74,19 @@ groups:
     annotations:
       summary: "A quota of {{ $labels.upstream }} has been spent for 15 minutes."
       description: Calls that need it are on hold. The status handler says when it resets.
+  # The quota's size is taken to be the most that was left in the last day.
+  - alert: ThrottleQuotaLow
+    expr: |
+      min without (instance, pod) (reconcile_throttle_quota_remaining)
+      < 0.1 * max without (instance, pod) (max_over_time(reconcile_throttle_quota_remaining[1d]))
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: "A quota of {{ $labels.upstream }} has had under a tenth left for 15 minutes."
+      description: Keys will wait once it is spent. Look for another client that uses the same credential, or ask for a larger quota.
 
-  # In place of the queue's depth and latency.
+  # For the keys that the workqueue's depth and latency leave out.
   - alert: ThrottleKeysWaitingLong
     expr: max without (instance, pod) (reconcile_throttle_oldest_waiting_seconds) > 30 * 60
     for: 5m
@@ -64,7 +94,7 @@ groups:
       severity: critical
     annotations:
       summary: "A key of {{ $labels.controller }} has waited for over 30 minutes."
-      description: The status handler says whether an upstream, the cap, the pause or qps holds it.
+      description: The status handler says which upstream it waits for, and until when.
   - alert: ThrottleBacklogNotDraining
     expr: |
       sum without (instance, pod) (reconcile_throttle_waiting_items) > 100
@@ -74,8 +104,8 @@ groups:
     labels:
       severity: warning
     annotations:
-      summary: "Over 100 keys of {{ $labels.controller }} are held, and their number is not falling."
-      description: Work arrives at least as fast as it may start. The status handler says which limit applies.
+      summary: "Over 100 keys of {{ $labels.controller }} wait for an upstream, and their number is not falling."
+      description: Work arrives at least as fast as the upstream allows. The status handler names the upstream and its rate.
   - alert: ThrottleItemRunningLong
     expr: max without (instance, pod) (reconcile_throttle_longest_running_seconds) > 30 * 60
     for: 5m

@@ -40,6 +40,51 @@ tests:
         summary: The breaker of flapping keeps opening.
         description: Its quota is too small for the work, or another client is spending it.
 
+- name: trips from before a counter's first scrape count, until they leave the window
+  interval: 1m
+  input_series:
+  - series: reconcile_throttle_breaker_trips_total{job="fleet", pod="a", upstream="new"}
+    values: _x10 11x50
+  alert_rule_test:
+  - alertname: ThrottleUpstreamFlapping
+    eval_time: 30m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: fleet, upstream: new}
+      exp_annotations:
+        summary: The breaker of new keeps opening.
+        description: Its quota is too small for the work, or another client is spending it.
+  - {alertname: ThrottleUpstreamFlapping, eval_time: 45m, exp_alerts: []}
+
+# These are the queries of the panels "Breaker trips in 30 minutes" and "Refusals and errors".
+- name: the dashboard shows a counter that first appears above 0, and not an old one after a missed scrape
+  interval: 1m
+  input_series:
+  - series: reconcile_throttle_breaker_trips_total{job="fleet", pod="a", upstream="new"}
+    values: _x40 1x10
+  - series: reconcile_throttle_breaker_trips_total{job="fleet", pod="a", upstream="old"}
+    values: 7x10 stale _x2 7x40
+  - series: reconcile_throttle_refusals_total{job="fleet", pod="a", upstream="new"}
+    values: _x40 150x10
+  - series: reconcile_throttle_refusals_total{job="fleet", pod="a", upstream="steady"}
+    values: 0+60x50
+  promql_expr_test:
+  - expr: >-
+      sum by (upstream) ((max_over_time(reconcile_throttle_breaker_trips_total{job=~"fleet"}[30m])
+      unless last_over_time(reconcile_throttle_breaker_trips_total{job=~"fleet"}[10m] offset 30m))
+      or increase(reconcile_throttle_breaker_trips_total{job=~"fleet"}[30m]))
+    eval_time: 42m
+    exp_samples:
+    - {labels: '{upstream="new"}', value: 1}
+    - {labels: '{upstream="old"}', value: 0}
+  - expr: >-
+      sum by (upstream) ((max_over_time(reconcile_throttle_refusals_total{job=~"fleet"}[5m])
+      unless last_over_time(reconcile_throttle_refusals_total{job=~"fleet"}[10m] offset 5m)) / 300
+      or rate(reconcile_throttle_refusals_total{job=~"fleet"}[5m]))
+    eval_time: 42m
+    exp_samples:
+    - {labels: '{upstream="new"}', value: 0.5}
+    - {labels: '{upstream="steady"}', value: 1}
+
 - name: refusals add up over replicas, and the few that learning a rate costs do not fire
   interval: 1m
   input_series:
@@ -115,6 +160,28 @@ tests:
         description: Calls that need it are on hold. The status handler says when it resets.
   - {alertname: ThrottleQuotaSpent, eval_time: 22m, exp_alerts: []}
 
+- name: a quota that stays low fires, and one that is small or soon resets does not
+  interval: 1m
+  input_series:
+  - series: reconcile_throttle_quota_remaining{job="fleet", pod="a", upstream="low"}
+    values: 5000x9 400x20 5000x5
+  - series: reconcile_throttle_quota_remaining{job="fleet", pod="b", upstream="low"}
+    values: _x15 390x14 5000x5
+  - series: reconcile_throttle_quota_remaining{job="fleet", pod="a", upstream="small"}
+    values: 30x9 8x26
+  - series: reconcile_throttle_quota_remaining{job="fleet", pod="a", upstream="resetting"}
+    values: 100-10x10 100-10x10 100-10x10
+  alert_rule_test:
+  - {alertname: ThrottleQuotaLow, eval_time: 24m, exp_alerts: []}
+  - alertname: ThrottleQuotaLow
+    eval_time: 27m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: fleet, upstream: low}
+      exp_annotations:
+        summary: A quota of low has had under a tenth left for 15 minutes.
+        description: Keys will wait once it is spent. Look for another client that uses the same credential, or ask for a larger quota.
+  - {alertname: ThrottleQuotaLow, eval_time: 33m, exp_alerts: []}
+
 - name: an item that hangs fires, and slow items that finish do not
   interval: 1m
   input_series:
@@ -148,7 +215,7 @@ tests:
     - exp_labels: {severity: critical, job: fleet, controller: cluster}
       exp_annotations:
         summary: A key of cluster has waited for over 30 minutes.
-        description: The status handler says whether an upstream, the cap, the pause or qps holds it.
+        description: The status handler says which upstream it waits for, and until when.
   - {alertname: ThrottleKeysWaitingLong, eval_time: 42m, exp_alerts: []}
 
 - name: a level backlog fires, and one that drains or is small does not
@@ -167,8 +234,8 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning, job: fleet, controller: cluster}
       exp_annotations:
-        summary: Over 100 keys of cluster are held, and their number is not falling.
-        description: Work arrives at least as fast as it may start. The status handler says which limit applies.
+        summary: Over 100 keys of cluster wait for an upstream, and their number is not falling.
+        description: Work arrives at least as fast as the upstream allows. The status handler names the upstream and its rate.
 
 - name: an hour of stale answers fires, and a short spell or hits do not
   interval: 1m
