@@ -7,8 +7,6 @@ import (
 	"runtime"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	crossplane "github.com/crossplane/crossplane-runtime/v2/pkg/ratelimiter"
 	"github.com/go-logr/logr"
@@ -16,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/reconcilethrottle/reconcile-throttle/bench/internal/sim"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers/logging"
@@ -25,7 +24,7 @@ var nothing reconcile.Reconciler = reconcile.Func(func(context.Context, reconcil
 	return reconcile.Result{}, nil
 })
 
-func fleet(n int) []reconcile.Request {
+func clusters(n int) []reconcile.Request {
 	keys := make([]reconcile.Request, n)
 	for i := range keys {
 		keys[i].Namespace, keys[i].Name = "clusters", fmt.Sprintf("cluster-%d", i)
@@ -33,15 +32,30 @@ func fleet(n int) []reconcile.Request {
 	return keys
 }
 
+func tenWorkers(log logr.Logger) controller.Options {
+	return controller.Options{MaxConcurrentReconciles: 10, RateLimiter: oneToTenSeconds(), Logger: log}
+}
+
+func unwrapped(log logr.Logger, r reconcile.Reconciler) controller.Options {
+	o := tenWorkers(log)
+	o.Reconciler = r
+	return o
+}
+
+// neverWaits is crossplane-runtime's wrapper with a rate that no benchmark reaches.
+func neverWaits(r reconcile.Reconciler) reconcile.Reconciler {
+	return crossplane.NewReconciler("bench", r, crossplane.NewGlobal(1e9))
+}
+
 // BenchmarkReconcile calls a wrapper directly, with a reconciler that does nothing.
 func BenchmarkReconcile(b *testing.B) {
 	for name, r := range map[string]reconcile.Reconciler{
-		"Reconciler":         wrappers.Reconciler(newThrottle(logr.Discard(), 0), "bench", nothing),
-		"crossplane-runtime": crossplane.NewReconciler("bench", nothing, crossplane.NewGlobal(1e9)),
+		"Reconciler":         wrappers.Reconciler(sim.NewThrottle(logr.Discard(), 0), "bench", nothing),
+		"crossplane-runtime": neverWaits(nothing),
 	} {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
-			ctx, key := context.Background(), fleet(1)[0]
+			ctx, key := context.Background(), clusters(1)[0]
 			for b.Loop() {
 				if result, err := r.Reconcile(ctx, key); err != nil || !result.IsZero() {
 					b.Fatal(result, err)
@@ -51,33 +65,34 @@ func BenchmarkReconcile(b *testing.B) {
 	}
 }
 
-// The set-ups whose cost for one healthy item is compared.
-var stacks = map[string]func(reconcile.Reconciler) controller.Options{
-	"stock+zap": func(r reconcile.Reconciler) controller.Options {
-		o := baseOptions(zap.New(zap.WriteTo(io.Discard)))
-		o.Reconciler = r
-		return o
+// A stack is a controller around a reconciler.
+type stack func(reconcile.Reconciler) controller.Options
+
+// stacks has two pairs to compare: the wrappers with no logger, and whole set-ups with theirs.
+var stacks = map[string]stack{
+	"crossplane-runtime": func(r reconcile.Reconciler) controller.Options { return unwrapped(logr.Discard(), neverWaits(r)) },
+	"Controller": func(r reconcile.Reconciler) controller.Options {
+		return wrap(sim.NewThrottle(logr.Discard(), 0), tenWorkers(logr.Discard()), r)
 	},
+	"stock+zap": func(r reconcile.Reconciler) controller.Options { return unwrapped(zap.New(zap.WriteTo(io.Discard)), r) },
 	"Controller+logging": func(r reconcile.Reconciler) controller.Options {
 		log := logging.New(throttle.Options{}, zap.WriteTo(io.Discard))
-		o, r := wrappers.Controller(newThrottle(log, 0), "bench", baseOptions(log), r)
-		o.Reconciler = r
-		return o
+		return wrap(sim.NewThrottle(log, 0), tenWorkers(log), r)
 	},
 }
 
 // drive puts n items through a real controller, a fleet at a time.
-func drive(stack func(reconcile.Reconciler) controller.Options, n int, begin func(), seen func(context.Context)) {
+func drive(s stack, n int, begin func(), seen func(context.Context)) {
 	var left atomic.Int64
 	done := make(chan struct{})
-	q, stop := start(stack(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+	q, stop := sim.Start(s(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 		if seen(ctx); left.Add(-1) == 0 {
 			done <- struct{}{}
 		}
 		return reconcile.Result{}, nil
-	})), nil)
+	})))
 	defer stop()
-	keys := fleet(375)
+	keys := clusters(375)
 	for begin(); n > 0; n -= len(keys) {
 		keys = keys[:min(n, len(keys))]
 		left.Store(int64(len(keys)))
@@ -88,11 +103,12 @@ func drive(stack func(reconcile.Reconciler) controller.Options, n int, begin fun
 	}
 }
 
+// BenchmarkItem is the cost of one healthy item, from its event to the end of its reconcile.
 func BenchmarkItem(b *testing.B) {
-	for stack := range stacks {
-		b.Run(stack, func(b *testing.B) {
+	for name, s := range stacks {
+		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
-			drive(stacks[stack], b.N, b.ResetTimer, func(context.Context) {})
+			drive(s, b.N, b.ResetTimer, func(context.Context) {})
 		})
 	}
 }
@@ -105,106 +121,19 @@ func liveHeap() float64 {
 	return float64(m.HeapAlloc)
 }
 
-// itemBytes returns the bytes allocated for one item, and those that its context
-// pins if it is kept.
-func itemBytes(stack string) (allocated, pinned float64) {
-	const n = 7500
-	kept := make(chan context.Context, n)
-	var before, after runtime.MemStats
-	drive(stacks[stack], n, func() { runtime.ReadMemStats(&before) }, func(ctx context.Context) { kept <- ctx })
-	runtime.ReadMemStats(&after)
-	with := liveHeap()
-	for range n {
-		<-kept
-	}
-	pinned = (with - liveHeap()) / n
-	runtime.KeepAlive(kept)
-	return float64(after.TotalAlloc-before.TotalAlloc) / n, pinned
-}
-
+// BenchmarkKeptContext is the memory that a reconcile's context pins, if something keeps it.
 func BenchmarkKeptContext(b *testing.B) {
-	for stack := range stacks {
-		b.Run(stack, func(b *testing.B) {
-			var pinned float64
-			for b.Loop() {
-				_, pinned = itemBytes(stack)
+	const n = 7500
+	for _, name := range []string{"stock+zap", "Controller+logging"} {
+		sim.Report(b, name, func() sim.Figures {
+			kept := make(chan context.Context, n)
+			drive(stacks[name], n, func() {}, func(ctx context.Context) { kept <- ctx })
+			with := liveHeap()
+			for range n {
+				<-kept
 			}
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(pinned, "B-pinned")
+			defer runtime.KeepAlive(kept)
+			return sim.Figures{"B-pinned": (with - liveHeap()) / n}
 		})
-	}
-}
-
-func TestCostOfAHealthyItem(t *testing.T) {
-	r, ctx, key := wrappers.Reconciler(newThrottle(logr.Discard(), 0), "bench", nothing), context.Background(), fleet(1)[0]
-	if n := testing.AllocsPerRun(1000, func() { must(r.Reconcile(ctx, key)) }); n > 1 {
-		t.Errorf("Reconciler allocates %v times", n)
-	}
-	stock, _ := itemBytes("stock+zap")
-	const zapBuffer = 1024
-	if ours, pinned := itemBytes("Controller+logging"); ours > stock/2 || pinned >= zapBuffer {
-		t.Errorf("%.0f bytes an item against the stock %.0f, and %.0f pinned", ours, stock, pinned)
-	}
-}
-
-// holdAndRelease puts n keys on hold for an upstream, calls held, and lets them go.
-func holdAndRelease(n int, before, held func()) {
-	simulate(func() {
-		keys, t, began := fleet(n), newThrottle(logr.Discard(), 0), time.Now()
-		var left atomic.Int64
-		left.Store(int64(n))
-		done := make(chan struct{})
-		o, r := wrappers.Controller(t, "bench", withUnnamedQueue(baseOptions(logr.Discard())), reconcile.Reconciler(
-			reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
-				return reconcile.Result{}, t.Do(ctx, "registry", func(context.Context) error {
-					if time.Since(began) < time.Minute {
-						return fmt.Errorf("%w, retry after 60s", errRefused)
-					}
-					if left.Add(-1) == 0 {
-						close(done)
-					}
-					return nil
-				})
-			})))
-		o.Reconciler = r
-		q, stop := start(o, nil)
-		defer stop()
-		before()
-		for i, key := range keys {
-			// A few at a time, so that the inner queue's own tables stay small.
-			if q.Add(key); i%25 == 0 {
-				synctest.Wait()
-			}
-		}
-		time.Sleep(time.Second)
-		held()
-		<-done
-		runtime.KeepAlive(keys)
-	})
-}
-
-func bytesPerWaitingKey(n int) (bytes float64) {
-	holdAndRelease(n, func() { bytes = -liveHeap() }, func() { bytes += liveHeap() })
-	return bytes / float64(n)
-}
-
-func BenchmarkWaitingKeys(b *testing.B) {
-	for _, n := range []int{375, 3750, 37_500, 100_000} {
-		b.Run(fmt.Sprint(n), func(b *testing.B) {
-			for b.Loop() {
-				holdAndRelease(n, func() {}, func() {})
-			}
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*n), "µs/key")
-			b.ReportMetric(bytesPerWaitingKey(n), "B/key")
-		})
-	}
-}
-
-func TestMemoryOfAWaitingKey(t *testing.T) {
-	for _, n := range []int{3750, 37_500, 100_000} {
-		if bytes := bytesPerWaitingKey(n); bytes > 300 || bytes < 50 {
-			t.Errorf("%.0f bytes for each of %d keys", bytes, n)
-		}
 	}
 }

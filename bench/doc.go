@@ -1,26 +1,13 @@
-// Package bench measures the library against its peers. Real controllers run in
-// virtual time against modelled upstreams, so the results do not depend on the
-// machine. Everything is in the test files; docs/benchmarks.md has the figures.
+// Package bench measures the library beside its peers. Real controllers run in virtual time
+// against modelled upstreams, so only the benchmarks of cost depend on the machine.
+// Everything is in the test files, and docs/benchmarks.md has the figures.
 //
-// # Tuning
+// To find a slow case and see why, run these in this directory:
 //
-// With these flags, "go test -run Tune" in this directory prints what is needed
-// to work on the library's behaviour:
+//	go test -run '^$' -bench 'Rows/./(Controller|Transport)'
+//	go test -run '^$' -bench Sweep -first 1000 -draws 100 -v
+//	go test -run Replay -replay mix-1042 -setup Transport
 //
-//	-rows REGEXP     the median and the worst seed of each row, beside its targets
-//	-seeds N         how many seeds -rows runs
-//	-worst N         the N worst mixes of the tuning range, which TestMixes never draws
-//	-mixes N         how many mixes -worst draws
-//	-draws           the sweep of rate limits on the tuning range
-//	-row NAME        a replay of one row: every event, request and log line
-//	-mix N           the same for one mix
-//	-draw N          the same for one draw of that sweep
-//	-seed N          the seed of a replay, as -rows and -worst print it
-//	-setup NAME      only Controller, Controller+Transport, stock, backoff and so on
-//	-baselines FILE  where to keep the mixes' runs of stock and backoff
-//
-// The baselines do not depend on the library, so their file stays good until the
-// modelled world changes. Keep it outside the repository. A seed fixes every
-// delay and draw, but not the order of goroutines that wake at the same instant,
-// so a replay can differ from the run that it repeats.
+// A seed fixes every delay and the library's jitter. It does not fix the order of goroutines
+// that wake at the same instant, so two runs can differ.
 package bench

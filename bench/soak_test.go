@@ -19,6 +19,8 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/reconcilethrottle/reconcile-throttle/bench/internal/sim"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers/imagecache"
@@ -42,14 +44,25 @@ type soak struct {
 	running, runs   atomic.Int64
 	overCap         atomic.Bool
 	events, settled [soakControllers * soakObjects]atomic.Int64
+
+	mu     sync.Mutex
+	random *rand.Rand
 }
+
+func (s *soak) intN(n int) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.random.IntN(n)
+}
+
+func (s *soak) upTo(d time.Duration) time.Duration { return d * time.Duration(s.intN(1000)) / 1000 }
 
 func (s *soak) get(ctx context.Context) error {
 	resp, err := s.client.Do(must(http.NewRequestWithContext(ctx, http.MethodGet, s.url, nil)))
 	if err != nil {
 		return fmt.Errorf("pinging: %v", err)
 	}
-	if check(resp.Body.Close()); resp.StatusCode != http.StatusOK {
+	if sim.Check(resp.Body.Close()); resp.StatusCode != http.StatusOK {
 		return errRefused
 	}
 	return nil
@@ -63,10 +76,10 @@ func (s *soak) work(ctx context.Context, object int) error {
 	}
 	defer s.running.Add(-1)
 	seen := s.events[object].Load()
-	time.Sleep(rand.N(5 * time.Millisecond))
+	time.Sleep(s.upTo(5 * time.Millisecond))
 
 	var err error
-	switch luck := rand.IntN(100); {
+	switch luck := s.intN(100); {
 	case luck == 0 && !s.calm.Load():
 		panic("on purpose")
 	case luck == 1 && !s.calm.Load():
@@ -93,22 +106,24 @@ func (s *soak) work(ctx context.Context, object int) error {
 // every calls f until the storm is over.
 func (s *soak) every(d time.Duration, storm *sync.WaitGroup, f func()) {
 	storm.Go(func() {
-		for ; !s.calm.Load(); time.Sleep(rand.N(2 * d)) {
+		for ; !s.calm.Load(); time.Sleep(s.upTo(2 * d)) {
 			f()
 		}
 	})
 }
 
+// TestSoak fails if a key is lost, the cap is passed or the heap grows by half.
 func TestSoak(t *testing.T) {
 	if *soakFor == 0 {
 		t.Skip("run by make soak")
 	}
 	utilruntime.PanicHandlers = nil
 	registry, limiter := prometheus.NewRegistry(), rate.NewLimiter(80, 40)
-	s := &soak{Throttle: must(throttle.New(throttle.Options{MaxConcurrent: highestCap, Registerer: registry}))}
+	s := &soak{Throttle: must(throttle.New(throttle.Options{MaxConcurrent: highestCap, Registerer: registry})), random: rand.New(rand.NewPCG(1, 1))}
+	engine.Of(s.Throttle).Seed(1)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		if s.down.Load() || !limiter.Allow() {
-			if rand.IntN(4) == 0 {
+			if s.intN(4) == 0 {
 				w.Header().Set("Retry-After", "1")
 			}
 			w.WriteHeader(http.StatusTooManyRequests)
@@ -121,7 +136,7 @@ func TestSoak(t *testing.T) {
 	}, imagecache.WithTagTTL(5*time.Second))
 	defer s.cache.Close()
 
-	keys, number, queues := fleet(len(s.events)), map[reconcile.Request]int{}, make([]queue, soakControllers)
+	keys, number, queues := clusters(len(s.events)), map[reconcile.Request]int{}, make([]sim.Queue, soakControllers)
 	for i, key := range keys {
 		number[key] = i
 	}
@@ -129,7 +144,7 @@ func TestSoak(t *testing.T) {
 		return reconcile.Result{}, s.work(ctx, number[key])
 	}))
 	for i := range queues {
-		o, name := baseOptions(logr.Discard()), fmt.Sprint("controller-", i)
+		o, name := tenWorkers(logr.Discard()), fmt.Sprint("controller-", i)
 		urgent := wrappers.WithUrgent(func(key reconcile.Request) bool { return number[key]%97 == 0 })
 		if o.UsePriorityQueue = new(i%3 != 0); i%5 == 0 {
 			o.Reconciler = wrappers.Reconciler(s.Throttle, name, r, urgent)
@@ -137,22 +152,22 @@ func TestSoak(t *testing.T) {
 			o, o.Reconciler = wrappers.Controller(s.Throttle, name, o, r, urgent)
 		}
 		var stop func()
-		queues[i], stop = start(o, nil)
+		queues[i], stop = sim.Start(o)
 		defer stop()
 	}
 
 	var storm sync.WaitGroup
 	s.every(8*time.Millisecond, &storm, func() {
-		i := rand.IntN(len(keys))
+		i := s.intN(len(keys))
 		s.events[i].Add(1)
 		queues[i/soakObjects].Add(keys[i])
 	})
-	s.every(5*time.Second, &storm, func() { s.down.Store(rand.IntN(4) == 0) })
+	s.every(5*time.Second, &storm, func() { s.down.Store(s.intN(4) == 0) })
 	s.every(200*time.Millisecond, &storm, func() { must(registry.Gather()) })
 	s.every(2*time.Second, &storm, func() {
-		check(s.Update(throttle.Options{
-			MaxConcurrent: 1 + rand.IntN(highestCap), Pause: time.Duration(rand.IntN(2)) * 20 * time.Millisecond,
-			QPS: float64(rand.IntN(3) * 150), BreakerThreshold: rand.IntN(6), BreakerDisabled: rand.IntN(20) == 0,
+		sim.Check(s.Update(throttle.Options{
+			MaxConcurrent: 1 + s.intN(highestCap), Pause: time.Duration(s.intN(2)) * 20 * time.Millisecond,
+			QPS: float64(s.intN(3) * 150), BreakerThreshold: s.intN(6), BreakerDisabled: s.intN(20) == 0,
 		}))
 	})
 	time.Sleep(*soakFor / 5)

@@ -3,255 +3,212 @@ package bench
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/reconcilethrottle/reconcile-throttle/bench/internal/sim"
 )
 
-// world is the registry and the record of one run.
+// A world is one run of a case: its objects, their reconciler and the upstream.
 type world struct {
-	scenario
-	seed     uint64
-	began    time.Time
-	all      []*object          // in the order of their events
-	byName   map[string]*object // names are unique across tenants
-	finished chan struct{}      // closed when every timed object has succeeded
+	Case
+	seed    uint64
+	log     logr.Logger // for the controller, the library and every request
+	objects []*object   // in the order of their events
+	byName  map[string]*object
+	began   time.Time
 
-	mu      sync.Mutex
-	rule    limit
-	quotas  map[tenantQuota]limit
-	seated  int             // requests that are being served now
-	left    int             // timed objects that have not succeeded
-	longest time.Duration   // the longest wait of a timed object that has
-	done    []time.Duration // when each of those first succeeded
-	refused []time.Duration // when each 429 was sent
+	mu       sync.Mutex
+	server   Server
+	inFlight int
+	result   result
 }
 
-// tenantQuota names the limit that one of the scenario's troubles sets for one tenant.
-type tenantQuota struct{ trouble, tenant int }
+type object struct {
+	Object
+	index int
+	key   reconcile.Request
+	done  chan struct{} // closed by its first good reconcile
+	// Each object has random numbers of its own, so that they do not depend on which worker wakes first.
+	random *rand.Rand
+}
 
-func newWorld(s scenario, seed uint64) *world {
-	w := &world{
-		scenario: s, seed: seed, began: time.Now(), all: s.populate(seed), byName: map[string]*object{},
-		finished: make(chan struct{}), rule: s.newLimit(), quotas: map[tenantQuota]limit{},
+// A result is what happened in one run.
+type result struct {
+	took          float64   // the longest that a timed object waited for a good reconcile
+	gaveUp        bool      // if so, took is only how long the run was given
+	done, refused []float64 // when each timed object was done, and when each call was refused
+}
+
+func (r result) String() string {
+	if r.gaveUp {
+		return fmt.Sprintf("over %.0f s", r.took)
 	}
-	for _, o := range w.all {
-		w.byName[o.key.Name] = o
-		if o.timed {
-			w.left++
-		}
+	return fmt.Sprintf("%.0f s, %d refusals", r.took, len(r.refused))
+}
+
+func newWorld(c Case, seed uint64) *world {
+	w := &world{Case: c, seed: seed, byName: map[string]*object{}, server: c.Server()}
+	for i, spec := range c.Objects {
+		o := &object{Object: spec, index: i, done: make(chan struct{}), random: rand.New(rand.NewPCG(seed, uint64(i)))}
+		o.key.Namespace, o.key.Name = fmt.Sprint("tenant-", o.Tenant), fmt.Sprint("object-", i)
+		w.objects, w.byName[o.key.Name] = append(w.objects, o), o
 	}
+	slices.SortStableFunc(w.objects, func(a, b *object) int { return cmp.Compare(a.At, b.At) })
 	return w
 }
 
-func (w *world) now() time.Duration { return time.Since(w.began) }
-
-// keys returns the objects that are queued at the start, in order.
-func (w *world) keys() (keys []reconcile.Request) {
-	for _, o := range w.all {
-		if o.event == 0 {
-			keys = append(keys, o.key)
-		}
-	}
-	return keys
+// play runs a case in virtual time, until every timed object is done or one has waited for patience.
+func play(c Case, s setUp, seed uint64, patience float64) (r result) {
+	sim.Run(func() {
+		w := newWorld(c, seed)
+		r = w.run(patience, s.options(w))
+	})
+	return r
 }
 
-// sendEvents queues each of the other objects when its time comes.
-func (w *world) sendEvents(ctx context.Context, q queue) {
-	for _, o := range w.all {
-		if o.event == 0 {
+// run starts a controller for each replica, and deals the objects out among them.
+func (w *world) run(patience float64, replicas ...controller.Options) result {
+	var queues []sim.Queue
+	for _, o := range replicas {
+		q, stop := sim.Start(o)
+		defer stop()
+		queues = append(queues, q)
+	}
+	w.began = time.Now()
+	ended := make(chan struct{})
+	defer close(ended)
+	go w.sendEvents(queues, ended)
+
+	finished := w.await(patience)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !finished {
+		w.result.took, w.result.gaveUp = patience, true
+	}
+	return w.result
+}
+
+func (w *world) sendEvents(queues []sim.Queue, ended <-chan struct{}) {
+	for _, o := range w.objects {
+		select {
+		case <-ended:
+			return
+		case <-w.at(o.At):
+			queues[o.index%len(queues)].Add(o.key)
+		}
+	}
+}
+
+// await reports whether every timed object is done within patience of its event.
+func (w *world) await(patience float64) bool {
+	for _, o := range w.objects {
+		if o.Untimed {
 			continue
 		}
 		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(o.event - w.now()):
-			w.note(o, "event")
-			q.Add(o.key)
+		case <-o.done:
+		case <-w.at(o.At + patience):
+			return false
 		}
 	}
+	return true
 }
 
-// note adds a line to the trace, if there is one.
-func (w *world) note(o *object, what string) {
-	if w.trace != nil {
-		w.trace(w.now(), o.key.String()+" "+what)
-	}
-}
+func (w *world) now() float64 { return time.Since(w.began).Seconds() }
 
-// spend sleeps for d, give or take half.
-func (w *world) spend(o *object, d time.Duration) {
-	w.mu.Lock()
-	d = time.Duration(float64(d) * (0.5 + o.delays.Float64()))
-	w.mu.Unlock()
-	time.Sleep(d)
-}
+func (w *world) at(t float64) <-chan time.Time { return time.After(duration(t) - time.Since(w.began)) }
 
-// RoundTrip is the registry.
-func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
-	o := w.byName[req.URL.Path[1:]]
-	resp := &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}
-	served, retryAfter := w.admit(o)
-	switch {
-	case served:
-		w.note(o, "200")
-		defer w.unseat()
-	case retryAfter > 0:
-		header := strconv.Itoa(int(math.Ceil(retryAfter.Seconds())))
-		resp.StatusCode = http.StatusTooManyRequests
-		resp.Header = http.Header{"Retry-After": {header}}
-		w.note(o, "429 Retry-After: "+header)
-	default:
-		resp.StatusCode = http.StatusTooManyRequests
-		w.note(o, "429")
-	}
-	latency := cmp.Or(w.latency, requestTime)
-	if !served && w.seats > 0 {
-		latency = min(latency, requestTime) // the slow part is what needs the seat
-	}
-	w.spend(o, latency)
-	return resp, nil
-}
+func duration(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }
 
-// admit decides and records one request. A request that is served takes a seat.
-func (w *world) admit(o *object) (served bool, retryAfter time.Duration) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	now := w.now()
-	o.excuse(now, now)
-	served, retryAfter = w.decide(o, now)
-	if served {
-		w.seated++
-	} else {
-		w.refused = append(w.refused, now)
-	}
-	return served, retryAfter
-}
+// spend sleeps for so many seconds, give or take half.
+func (o *object) spend(seconds float64) { time.Sleep(duration((0.5 + o.random.Float64()) * seconds)) }
 
-func (w *world) unseat() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.seated--
-}
-
-// decide asks the scenario's troubles in order, then its seats, then its limit.
-func (w *world) decide(o *object, now time.Duration) (served bool, retryAfter time.Duration) {
-	if o.doomed {
-		return false, 0
-	}
-	for i, t := range w.troubles {
-		switch {
-		case !t.hits(o, now):
-		case t.quota != nil:
-			name := tenantQuota{i, o.tenant}
-			if w.quotas[name] == nil {
-				w.quotas[name] = t.quota()
-			}
-			if ok, wait := w.quotas[name].admit(now.Seconds()); !ok {
-				return false, w.hint(wait)
-			}
-		case t.share == 1:
-			return false, min(t.retryAfter, t.end()-now)
-		case o.luck.Float64() < t.share:
-			retryAfter = min(t.retryAfter, t.end()-now)
-			if w.excuseHints {
-				o.excuse(now, now+retryAfter)
-			}
-			return false, retryAfter
-		}
-	}
-	if w.seats > 0 && w.seated == w.seats {
-		return false, w.hint(1)
-	}
-	served, wait := w.rule.admit(now.Seconds())
-	return served, w.hint(wait)
-}
-
-// hint is the Retry-After for a limit that will serve again in so many seconds.
-func (w *world) hint(wait float64) time.Duration {
-	if !w.hints {
-		return 0
-	}
-	return seconds(wait)
-}
-
-var errRefused = errors.New("failed to obtain root manifest: toomanyrequests")
-
-// reconciler makes its requests in a row, and flattens errors as real ones do.
+// reconciler makes an object's calls in a row, and stops at the first that fails.
 func (w *world) reconciler(client http.RoundTripper) reconcile.Reconciler {
-	_, noTransport := client.(*world)
 	return reconcile.Func(func(ctx context.Context, key reconcile.Request) (reconcile.Result, error) {
 		o := w.byName[key.Name]
-		if err := o.fetch(ctx, client, w.quoteHints && noTransport); err != nil {
-			return reconcile.Result{}, fmt.Errorf("failed to look up release image: %v", err)
+		for call := range o.Calls {
+			url := "https://registry.test/" + key.Name + "/" + strconv.Itoa(call)
+			resp, err := client.RoundTrip(must(http.NewRequestWithContext(ctx, http.MethodGet, url, nil)))
+			if err != nil {
+				return reconcile.Result{}, fmt.Errorf("failed to obtain root manifest: %v", err) // flattened, as real code does
+			}
+			sim.Check(resp.Body.Close())
+			if resp.StatusCode != http.StatusOK {
+				return reconcile.Result{}, errRefused
+			}
 		}
-		w.spend(o, cmp.Or(w.work, workTime))
+		o.spend(w.Work)
 		w.succeed(o)
 		return reconcile.Result{}, nil
 	})
 }
 
-// fetch makes the object's requests, and stops at the first that fails.
-func (o *object) fetch(ctx context.Context, client http.RoundTripper, quoteHints bool) error {
-	req := must(http.NewRequestWithContext(ctx, http.MethodGet, "https://"+o.host+"/"+o.key.Name, nil))
-	for range o.requests {
-		resp, err := client.RoundTrip(req)
-		switch {
-		case err != nil:
-			return err
-		case resp.StatusCode == http.StatusOK:
-		case quoteHints && resp.Header.Get("Retry-After") != "":
-			return fmt.Errorf("%w, retry after %ss", errRefused, resp.Header.Get("Retry-After"))
-		default:
-			return errRefused
-		}
-	}
-	return nil
-}
-
 func (w *world) succeed(o *object) {
-	w.note(o, "done")
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if o.good || !o.timed {
+	select {
+	case <-o.done: // a spare reconcile
 		return
-	}
-	o.good = true
-	w.longest = max(w.longest, o.waited(w.now()))
-	w.done = append(w.done, w.now())
-	w.left--
-	if w.left == 0 {
-		close(w.finished)
-	}
-}
-
-// await waits for the timed objects to succeed, and returns the longest that one
-// waited. It gives up as soon as one has waited for patience.
-func (w *world) await(patience time.Duration) (longest time.Duration, gaveUp bool) {
-	for _, o := range w.all {
-		for waited, waiting := w.waiting(o); waiting; waited, waiting = w.waiting(o) {
-			if waited >= patience {
-				return patience, true
-			}
-			select {
-			case <-w.finished:
-			case <-time.After(patience - waited):
-			}
-		}
+	default:
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.longest, false
+	if !o.Untimed {
+		w.result.took = max(w.result.took, w.now()-o.At)
+		w.result.done = append(w.result.done, w.now())
+	}
+	close(o.done)
 }
 
-func (w *world) waiting(o *object) (waited time.Duration, waiting bool) {
+// longestRefusal is the mean time that a refusal takes at most. It skips the work that makes an upstream slow.
+const longestRefusal = 0.04
+
+// RoundTrip is the network and the upstream, which decides once a fifth of the latency has passed.
+func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
+	name, _, _ := strings.Cut(req.URL.Path[1:], "/")
+	o := w.byName[name]
+	o.spend(w.Latency / 5)
+	resp := w.answer(o)
+	resp.Request = req
+	if w.log.Enabled() {
+		w.log.Info("Request", "tenant", o.Tenant, "path", req.URL.Path, "status", resp.StatusCode, "retryAfter", resp.Header.Get("Retry-After"))
+	}
+	if resp.StatusCode != http.StatusOK {
+		o.spend(min(w.Latency*4/5, longestRefusal))
+		return resp, nil
+	}
+	o.spend(w.Latency * 4 / 5)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return o.waited(w.now()), o.timed && !o.good
+	w.inFlight--
+	return resp, nil
+}
+
+// answer puts one call to the case's server. A call that is served is in flight from then on.
+func (w *world) answer(o *object) *http.Response {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	ok, hint := w.server(Call{T: w.now(), Object: o.index, Tenant: o.Tenant, InFlight: w.inFlight + 1, Rand: o.random.Float64()})
+	resp := &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: http.NoBody}
+	if ok {
+		w.inFlight++
+		return resp
+	}
+	w.result.refused = append(w.result.refused, w.now())
+	resp.StatusCode = http.StatusTooManyRequests
+	if hint > 0 {
+		resp.Header.Set("Retry-After", strconv.Itoa(int(math.Ceil(hint))))
+	}
+	return resp
 }

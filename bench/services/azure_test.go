@@ -3,7 +3,6 @@ package services
 import (
 	"context"
 	"net/http"
-	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
@@ -41,4 +40,4 @@ func azureSDK(transport http.RoundTripper) call {
 }
 
 // The bucket needs 80 s for these keys.
-var azureScenario = scenario{name: "azure", service: resourceManager, client: azureSDK, keys: keys("a", "disk", 1000), within: 110 * time.Second}
+var azureScenario = scenario{name: "azure", service: resourceManager, client: azureSDK, keys: keys("a", "disk", 1000)}

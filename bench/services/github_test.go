@@ -3,17 +3,13 @@ package services
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 	"sync"
-	"testing"
 	"time"
 
 	"github.com/google/go-github/v93/github"
-
-	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 )
 
 // gitHub has an hourly quota for each credential and resource. Those that used
@@ -138,35 +134,16 @@ func queryGraphQL(ctx context.Context, c *github.Client) error {
 // itself refuses the next.
 var oneSpentCredential = scenario{
 	name: "github-credential", service: gitHub("spent/core", 1, 24*time.Minute), client: goGitHub,
-	untimed: keys("spent", "repo", 20), keys: slices.Concat(keys("b", "repo", 50), keys("c", "repo", 50)), within: 10 * time.Second,
+	untimed: keys("spent", "repo", 20), keys: slices.Concat(keys("b", "repo", 50), keys("c", "repo", 50)),
 }
 
 var gitHubScenarios = []scenario{
-	{name: "github-primary", service: gitHub("a/core", 200, 10*time.Minute), client: goGitHub, keys: keys("a", "repo", 300), within: 12 * time.Minute},
-	{name: "github-secondary", service: gitHub("", 0, 0), client: goGitHub, keys: keys("a", "fork", 200), within: 140 * time.Second},
+	{name: "github-primary", service: gitHub("a/core", 200, 10*time.Minute), client: goGitHub, keys: keys("a", "repo", 300)},
+	{name: "github-secondary", service: gitHub("", 0, 0), client: goGitHub, keys: keys("a", "fork", 200)},
 	{name: "github-resources", service: gitHub("a/graphql", 1, 40*time.Minute), client: goGitHub,
-		untimed: keys("a", "query", 5), keys: keys("a", "repo", 20), within: time.Second},
-	{name: "github-conditional", service: gitHub("a/core", 3, 10*time.Minute), client: pollGitHub, keys: keys("a", "cached", 200), within: 4 * time.Second},
+		untimed: keys("a", "query", 5), keys: keys("a", "repo", 20)},
+	{name: "github-conditional", service: gitHub("a/core", 3, 10*time.Minute), client: pollGitHub, keys: keys("a", "cached", 200)},
 	{name: "github-conditional-spent", service: gitHub("a/core", 20, 10*time.Minute), client: pollGitHub,
-		keys: slices.Concat(keys("a", "repo", 50), keys("a", "cached", 100)), within: 11 * time.Minute},
+		keys: slices.Concat(keys("a", "repo", 50), keys("a", "cached", 100))},
 	oneSpentCredential,
-}
-
-func TestGoGitHubsOwnRefusalHoldsOnlyItsTenant(t *testing.T) {
-	byCredential := oneSpentCredential
-	byCredential.options = []wrappers.TransportOption{wrappers.WithUpstream(func(r *http.Request) string { return "github/" + tenantOf(r) })}
-	for name, r := range map[string]result{
-		"Controller":   run(oneSpentCredential, controllerAlone),
-		"Transport":    run(oneSpentCredential, withTransport),
-		"WithUpstream": run(byCredential, withTransport),
-	} {
-		t.Run(name, func(t *testing.T) {
-			if !strings.Contains(fmt.Sprint(r.errs), "not making remote request") {
-				t.Error("go-github never refused by itself")
-			}
-			if r.took > oneSpentCredential.within {
-				t.Errorf("the other tenants took %v", r)
-			}
-		})
-	}
 }

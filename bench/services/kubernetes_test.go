@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"strings"
-	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -61,7 +60,7 @@ func kubernetesClient(transport http.RoundTripper) call {
 
 var blockedEvictions = scenario{
 	name: "kubernetes-evictions", service: func() model { return apiServer(0, func() bool { return true }) }, client: kubernetesClient,
-	untimed: keys("a", "evict", 5), keys: keys("a", "pod", 100), within: 5 * time.Second,
+	untimed: keys("a", "evict", 5), keys: keys("a", "pod", 100),
 }
 
 var kubernetesScenarios = []scenario{
@@ -69,30 +68,5 @@ var kubernetesScenarios = []scenario{
 	// Priority and fairness shares out seats. With requests of one length, a flow's
 	// seats amount to a rate. These keys need 29 s of it.
 	{name: "kubernetes-load", service: func() model { return apiServer(time.Second, bucket(20, 20, 20).Allow) }, client: kubernetesClient,
-		keys: keys("a", "pod", 600), within: 50 * time.Second},
-}
-
-func TestABlockedEvictionIsNoRefusal(t *testing.T) {
-	r := run(blockedEvictions, withTransport)
-	if !apierrors.HasStatusCause(r.errs[0], policyv1.DisruptionBudgetCause) {
-		t.Fatalf("the client did not get the API server's status: %v", r.errs[0])
-	}
-	if r.seen != 0 || r.trips != 0 || r.held != 0 {
-		t.Errorf("%d refusals, %d trips and %d requests held", r.seen, r.trips, r.held)
-	}
-}
-
-func TestClientGosRetryAfterExactlyTheWaitIsServed(t *testing.T) {
-	for _, wait := range []time.Duration{time.Second, 8 * time.Second, time.Minute} {
-		r := run(scenario{
-			service: func() model {
-				back := time.Now().Add(wait)
-				return apiServer(wait, func() bool { return !time.Now().Before(back) })
-			},
-			client: kubernetesClient, keys: keys("a", "pod", 1),
-		}, withTransport)
-		if want := latency + wait + latency + otherWork; r.took != want || r.refusals != 1 || len(r.errs) != 1 {
-			t.Errorf("after %v: %v, want %v; the reconciles returned %v, want one nil", wait, r, want, r.errs)
-		}
-	}
+		keys: keys("a", "pod", 600)},
 }

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"testing"
-	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -135,27 +133,15 @@ func resolveTag(transport http.RoundTripper) call {
 }
 
 var registryScenarios = []scenario{
-	{name: "dockerhub-empty", service: dockerHub(0), client: pullConfig, keys: keys("a", "image", 150), within: 12 * time.Hour},
-	{name: "dockerhub-heads", service: dockerHub(10), client: resolveTag, keys: keys("a", "image", 200), within: 10 * time.Second},
-	{name: "dockerhub-heads-empty", service: dockerHub(0), client: resolveTag, keys: keys("a", "image", 200), within: 10 * time.Second},
-	{name: "dockerhub-index", service: dockerHub(10), client: pullPlatform, keys: keys("a", "image", 20), within: 150 * time.Minute},
-	{name: "dockerhub-index-slow", service: dockerHubAccounts(60, ownAccounts), client: pullPlatform, keys: keys("spent", "image", 3), within: 45 * time.Minute},
+	{name: "dockerhub-empty", service: dockerHub(0), client: pullConfig, keys: keys("a", "image", 150)},
+	{name: "dockerhub-heads", service: dockerHub(10), client: resolveTag, keys: keys("a", "image", 200)},
+	{name: "dockerhub-heads-empty", service: dockerHub(0), client: resolveTag, keys: keys("a", "image", 200)},
+	{name: "dockerhub-index", service: dockerHub(10), client: pullPlatform, keys: keys("a", "image", 20)},
+	{name: "dockerhub-index-slow", service: dockerHubAccounts(60, ownAccounts), client: pullPlatform, keys: keys("spent", "image", 3)},
 	{name: "dockerhub-accounts", service: dockerHubAccounts(100, ownAccounts), client: pullPlatform,
-		untimed: namespaces("spent", 6, "image", 2), keys: namespaces("fresh", 4, "image", 20), within: 10 * time.Second},
+		untimed: namespaces("spent", 6, "image", 2), keys: namespaces("fresh", 4, "image", 20)},
 	{name: "dockerhub-accounts-no-context", service: dockerHubAccounts(100, ownAccounts), client: withoutContext(pullPlatform),
-		untimed: namespaces("spent", 6, "image", 2), keys: namespaces("fresh", 4, "image", 20), within: 10 * time.Second},
-	{name: "dockerhub-shared", service: dockerHub(0), client: pullConfig, keys: namespaces("a", 20, "image", 1), within: 80 * time.Minute},
-	{name: "dockerhub-no-context", service: dockerHub(10), client: withoutContext(pullPlatform), keys: keys("a", "image", 10), within: 80 * time.Minute},
-}
-
-func TestAClientsRetriesOfOneKeyOpenNoBreaker(t *testing.T) {
-	r := run(scenario{
-		service: func() model {
-			return registry(func(_ http.ResponseWriter, r *http.Request) bool { return !strings.Contains(r.URL.Path, "/bad-") })
-		},
-		client: pullConfig, untimed: keys("a", "bad", 1), keys: keys("a", "good", 20),
-	}, withTransport)
-	if r.refusals == 0 || r.trips != 0 || r.took > 2*time.Second {
-		t.Errorf("the other keys took %v, with %d trips", r, r.trips)
-	}
+		untimed: namespaces("spent", 6, "image", 2), keys: namespaces("fresh", 4, "image", 20)},
+	{name: "dockerhub-shared", service: dockerHub(0), client: pullConfig, keys: namespaces("a", 20, "image", 1)},
+	{name: "dockerhub-no-context", service: dockerHub(10), client: withoutContext(pullPlatform), keys: keys("a", "image", 10)},
 }

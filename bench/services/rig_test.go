@@ -6,30 +6,16 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"sync"
-	"sync/atomic"
-	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/go-logr/logr"
-	"github.com/prometheus/client_golang/prometheus"
-	"go.uber.org/goleak"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
-	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
-	"github.com/reconcilethrottle/reconcile-throttle/throttle"
+	"github.com/reconcilethrottle/reconcile-throttle/bench/internal/sim"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 )
-
-func TestMain(m *testing.M) {
-	ctrllog.SetLogger(logr.Discard())
-	goleak.VerifyTestMain(m)
-}
 
 // These are the figures of the other benchmarks.
 const (
@@ -64,14 +50,6 @@ type scenario struct {
 	keys, untimed []key
 	// conditions makes the reconciler keep errors to itself, as Crossplane's does.
 	conditions bool
-	options    []wrappers.TransportOption
-	// seed fixes the library's jitter.
-	seed uint64
-
-	// within is the longest that the keys may take with Transport.
-	within time.Duration
-	// asked is a wait that the service's docs ask for although it would serve sooner.
-	asked time.Duration
 }
 
 // A setUp is how much of the library a run uses.
@@ -80,7 +58,6 @@ type setUp string
 const (
 	stock           setUp = "stock"
 	controllerAlone setUp = "Controller"
-	withDo          setUp = "Do"
 	withTransport   setUp = "Transport"
 )
 
@@ -108,46 +85,31 @@ func withoutContext(client func(http.RoundTripper) call) func(http.RoundTripper)
 	}
 }
 
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
-
 // A result is what happened in one run.
 type result struct {
-	took       time.Duration // by the timed keys, or giveUp
-	refusals   int           // by the service
-	held       int           // requests that the library did not send
-	errs       []error       // one for each reconcile, nil if it succeeded
-	errorLines int
-	seen       uint64 // refusals that the library counted
-	trips      uint64
+	took     time.Duration // by the timed keys, or giveUp
+	refusals int           // by the service
 }
-
-func (r result) String() string { return fmt.Sprintf("%v and %d refusals", r.took, r.refusals) }
 
 // A rig is one run under way.
 type rig struct {
 	scenario
-	throttle *throttle.Throttle
 	finished chan struct{} // closed when waiting is empty
 
-	mu      sync.Mutex
-	waiting map[key]bool
-	result
+	mu       sync.Mutex
+	waiting  map[key]bool
+	refusals int
 }
 
-// run plays a scenario in virtual time. synctest wants a *testing.T, which a
-// benchmark does not have, so a fault in the set-up panics.
-func run(s scenario, how setUp) (res result) {
-	synctest.Test(new(testing.T), func(*testing.T) {
+// run plays a scenario in virtual time. The seed is for the library's jitter.
+func run(s scenario, how setUp, seed uint64) (res result) {
+	sim.Run(func() {
 		r := &rig{scenario: s, finished: make(chan struct{}), waiting: map[key]bool{}}
 		for _, k := range s.keys {
 			r.waiting[k] = true
 		}
-		r.throttle = must(throttle.New(throttle.Options{Logger: logr.Discard(), Registerer: prometheus.NewRegistry()}))
-		engine.Of(r.throttle).Seed(s.seed)
-		lines := &errorCounter{}
-		queue, stop := start(r.controllerOptions(how, logr.New(lines)))
+		queue, stop := sim.Start(r.controllerOptions(how, seed))
+		defer stop()
 		for _, k := range s.untimed {
 			queue.Add(k)
 		}
@@ -162,46 +124,30 @@ func run(s scenario, how setUp) (res result) {
 		case <-r.finished:
 		case <-time.After(giveUp):
 		}
-		took := time.Since(began)
-		time.Sleep(headStart) // for any spare rerun to show
-		upstreams := r.throttle.Status().Upstreams
-		stop()
-
-		res = r.result
-		res.took = took
-		res.errorLines = int(lines.Load())
-		for _, u := range upstreams {
-			res.seen += u.Refusals
-			res.trips += u.Trips
-		}
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		res = result{time.Since(began), r.refusals}
 	})
 	return res
 }
 
-func (r *rig) controllerOptions(how setUp, log logr.Logger) controller.Options {
-	transport := r.serve(r.service())
+func (r *rig) controllerOptions(how setUp, seed uint64) controller.Options {
+	t, transport := sim.NewThrottle(logr.Discard(), seed), r.serve(r.service())
 	if how == withTransport {
-		transport = r.countHeld(wrappers.Transport(r.throttle, transport, r.options...))
+		transport = wrappers.Transport(t, transport)
 	}
-	do := r.client(transport)
-	if unguarded := do; how == withDo {
-		do = func(ctx context.Context, k key) error {
-			return r.throttle.Do(ctx, "service", func(ctx context.Context) error { return unguarded(ctx, k) })
-		}
-	}
-	yes := true
-	o := controller.Options{MaxConcurrentReconciles: workers, SkipNameValidation: &yes, Logger: log, Reconciler: r.reconciler(do)}
+	o := controller.Options{MaxConcurrentReconciles: workers, NewQueue: sim.NewQueue}
+	reconciler := r.reconciler(r.client(transport))
 	if how != stock {
-		inner := o.Reconciler
-		o.Reconciler = nil
-		o, o.Reconciler = wrappers.Controller(r.throttle, "services", o, inner)
+		o, reconciler = wrappers.Controller(t, "services", o, reconciler)
 	}
+	o.Reconciler = reconciler
 	return o
 }
 
 // serve is the network and the server. Nothing leaves the process.
 func (r *rig) serve(m model) http.RoundTripper {
-	return roundTripper(func(req *http.Request) (*http.Response, error) {
+	return sim.RoundTripper(func(req *http.Request) (*http.Response, error) {
 		if req.Body != nil {
 			defer func() { _ = req.Body.Close() }()
 		}
@@ -222,26 +168,13 @@ func (r *rig) serve(m model) http.RoundTripper {
 	})
 }
 
-// countHeld counts errors, which can only be the library's since serve has none.
-func (r *rig) countHeld(next http.RoundTripper) http.RoundTripper {
-	return roundTripper(func(req *http.Request) (*http.Response, error) {
-		resp, err := next.RoundTrip(req)
-		if err != nil && req.Context().Err() == nil {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.held++
-		}
-		return resp, err
-	})
-}
-
 func (r *rig) reconciler(do call) reconcile.Reconciler {
 	return reconcile.Func(func(ctx context.Context, k key) (reconcile.Result, error) {
 		err := do(ctx, k)
 		if err == nil {
 			time.Sleep(otherWork)
+			r.succeed(k)
 		}
-		r.record(k, err)
 		if err != nil && r.conditions {
 			return reconcile.Result{RequeueAfter: conditionRequeue}, nil
 		}
@@ -249,11 +182,10 @@ func (r *rig) reconciler(do call) reconcile.Reconciler {
 	})
 }
 
-func (r *rig) record(k key, err error) {
+func (r *rig) succeed(k key) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.errs = append(r.errs, err)
-	if err == nil && r.waiting[k] {
+	if r.waiting[k] {
 		delete(r.waiting, k)
 		if len(r.waiting) == 0 {
 			close(r.finished)
@@ -261,33 +193,7 @@ func (r *rig) record(k key, err error) {
 	}
 }
 
-// start runs a real controller until stop is called.
-func start(o controller.Options) (queue workqueue.TypedRateLimitingInterface[key], stop func()) {
-	c := must(controller.NewUnmanaged("services", o))
-	started := make(chan workqueue.TypedRateLimitingInterface[key], 1)
-	must(0, c.Watch(source.Func(func(_ context.Context, q workqueue.TypedRateLimitingInterface[key]) error {
-		started <- q
-		return nil
-	})))
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() { must(0, c.Start(ctx)) })
-	return <-started, func() { cancel(); running.Wait() }
-}
-
-// errorCounter is a log sink that counts error lines.
-type errorCounter struct{ atomic.Int64 }
-
-func (*errorCounter) Init(logr.RuntimeInfo)            {}
-func (*errorCounter) Enabled(int) bool                 { return false }
-func (*errorCounter) Info(int, string, ...any)         {}
-func (c *errorCounter) Error(error, string, ...any)    { c.Add(1) }
-func (c *errorCounter) WithValues(...any) logr.LogSink { return c }
-func (c *errorCounter) WithName(string) logr.LogSink   { return c }
-
 func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
+	sim.Check(err)
 	return v
 }

@@ -1,0 +1,50 @@
+package bench
+
+import (
+	"cmp"
+	"slices"
+	"testing"
+
+	"github.com/reconcilethrottle/reconcile-throttle/bench/internal/sim"
+)
+
+const (
+	hour  = 3600.0
+	seeds = 5
+)
+
+// BenchmarkRows plays each named case without the library, and with each of its set-ups.
+func BenchmarkRows(b *testing.B) {
+	for _, c := range Rows {
+		b.Run(c.Name, func(b *testing.B) {
+			sim.Report(b, "Without", func() sim.Figures { return without(c, hour).figures(c) })
+			reportEach(b, c, library)
+		})
+	}
+}
+
+// reportEach reports, for each set-up, the seed whose time is the median.
+func reportEach(b *testing.B, c Case, setUps []setUp) {
+	for _, s := range setUps {
+		sim.Report(b, s.name, func() sim.Figures {
+			runs := sim.Parallel(seeds, func(seed uint64) result { return play(c, s, seed, rowPatience(c)) })
+			slices.SortFunc(runs, func(a, b result) int { return cmp.Compare(a.took, b.took) })
+			return runs[seeds/2].figures(c)
+		})
+	}
+}
+
+func rowPatience(c Case) float64 { return max(hour, 4*c.Floor) }
+
+func (r result) figures(c Case) sim.Figures {
+	f := sim.Figures{"refusals": float64(len(r.refused))}
+	if r.gaveUp {
+		f["seconds-and-not-done"] = r.took
+		return f
+	}
+	f["seconds"] = r.took
+	if c.Floor > 0 {
+		f["time/floor"] = r.took / c.Floor
+	}
+	return f
+}
