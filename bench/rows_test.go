@@ -17,21 +17,25 @@ const (
 func BenchmarkRows(b *testing.B) {
 	for _, c := range Rows {
 		b.Run(c.Name, func(b *testing.B) {
-			sim.Report(b, "Without", func() sim.Figures { return without(c, hour).figures(c) })
+			reportMedian(b, "Without", c, func(seed uint64) result { return without(c, seed, hour) })
 			reportEach(b, c, library)
 		})
 	}
 }
 
-// reportEach reports, for each set-up, the seed whose time is the median.
 func reportEach(b *testing.B, c Case, setUps []setUp) {
 	for _, s := range setUps {
-		sim.Report(b, s.name, func() sim.Figures {
-			runs := sim.Parallel(seeds, func(seed uint64) result { return play(c, s, seed, rowPatience(c)) })
-			slices.SortFunc(runs, func(a, b result) int { return cmp.Compare(a.took, b.took) })
-			return runs[seeds/2].figures(c)
-		})
+		reportMedian(b, s.name, c, func(seed uint64) result { return play(c, s, seed, rowPatience(c)) })
 	}
+}
+
+// reportMedian reports the seed whose time is the median.
+func reportMedian(b *testing.B, name string, c Case, run func(seed uint64) result) {
+	sim.Report(b, name, func() sim.Figures {
+		runs := sim.Parallel(seeds, run)
+		slices.SortFunc(runs, func(a, b result) int { return cmp.Compare(a.took, b.took) })
+		return runs[seeds/2].figures(c)
+	})
 }
 
 func rowPatience(c Case) float64 { return max(hour, 4*c.Floor) }

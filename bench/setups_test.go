@@ -63,9 +63,9 @@ func wrap(t *throttle.Throttle, o controller.Options, r reconcile.Reconciler) co
 }
 
 // without plays a case with no library, and returns the better of stock and backoff.
-func without(c Case, patience float64) result {
-	best := play(c, stock, 0, patience)
-	if r := play(c, backoff, 0, best.took); r.took < best.took {
+func without(c Case, seed uint64, patience float64) result {
+	best := play(c, stock, seed, patience)
+	if r := play(c, backoff, seed, best.took); r.took < best.took {
 		return r
 	}
 	return best

@@ -110,7 +110,7 @@ func scoreMix(number uint64) (verdicts []bool) {
 	// Runs without the library cost the most CPU, so they stop once they are too slow to change a verdict.
 	other := result{gaveUp: true}
 	if patience := slices.Max(needed); patience > 0 {
-		other = without(c, patience)
+		other = without(c, 0, patience)
 	}
 	line := fmt.Sprint("mix-", number)
 	for i, r := range runs {
