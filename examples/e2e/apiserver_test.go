@@ -7,10 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -50,7 +51,22 @@ type apiServer struct {
 	kubeconfig string // the operator's
 }
 
+// startAPIServer returns one that fails the test if any Cluster is marked failed,
+// however briefly. Every image exists, so only a wait could be the cause.
 func startAPIServer(t *testing.T) *apiServer {
+	t.Helper()
+	s := startLenientAPIServer(t)
+	failures := s.watchFailures()
+	t.Cleanup(func() {
+		for cluster, message := range failures() {
+			t.Errorf("%s was marked failed: %s", cluster, message)
+		}
+	})
+	return s
+}
+
+// startLenientAPIServer returns one that lets Clusters be marked failed.
+func startLenientAPIServer(t *testing.T) *apiServer {
 	t.Helper()
 	scheme := runtime.NewScheme()
 	must(t, errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)))
@@ -77,19 +93,22 @@ func startAPIServer(t *testing.T) *apiServer {
 	go func() { stopped <- s.informers.Start(t.Context()) }()
 	t.Cleanup(func() { must(t, <-stopped) })
 	s.informers.WaitForCacheSync(t.Context())
-	s.forbidFailures()
 	return s
 }
 
-// forbidFailures fails the test if any Cluster is marked failed, however briefly.
-// Every image exists, so only a wait could be the cause.
-func (s *apiServer) forbidFailures() {
+// watchFailures returns a function that lists the Clusters whose Ready condition has
+// ever been False, each with the condition's message.
+func (s *apiServer) watchFailures() func() map[string]string {
 	s.t.Helper()
-	var failed atomic.Pointer[v1alpha1.Cluster]
+	var mu sync.Mutex
+	failures := map[string]string{}
 	check := func(object any) {
 		c := object.(*v1alpha1.Cluster)
-		if meta.IsStatusConditionFalse(c.Status.Conditions, v1alpha1.ConditionReady) {
-			failed.Store(c)
+		ready := meta.FindStatusCondition(c.Status.Conditions, v1alpha1.ConditionReady)
+		if ready != nil && ready.Status == metav1.ConditionFalse {
+			mu.Lock()
+			defer mu.Unlock()
+			failures[c.Namespace+"/"+c.Name] = ready.Message
 		}
 	}
 	informer, err := s.informers.GetInformer(s.t.Context(), &v1alpha1.Cluster{})
@@ -99,11 +118,11 @@ func (s *apiServer) forbidFailures() {
 		UpdateFunc: func(_, object any) { check(object) },
 	})
 	must(s.t, err)
-	s.t.Cleanup(func() {
-		if c := failed.Load(); c != nil {
-			s.t.Errorf("%s/%s was marked failed: %+v", c.Namespace, c.Name, c.Status.Conditions)
-		}
-	})
+	return func() map[string]string {
+		mu.Lock()
+		defer mu.Unlock()
+		return maps.Clone(failures)
+	}
 }
 
 // install creates what kubectl apply -k would, and checks the sample.

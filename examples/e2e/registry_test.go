@@ -67,13 +67,18 @@ type registry struct {
 
 func startRegistry(t *testing.T) *registry {
 	t.Helper()
+	return startRegistryWithLimit(t, registryRate, registryBurst)
+}
+
+func startRegistryWithLimit(t *testing.T, perSecond, burst int) *registry {
+	t.Helper()
 	r := &registry{t: t, host: freeAddr(t, registryIP), mirror: freeAddr(t, registryIP), dir: t.TempDir()}
 	backend := freeAddr(t, "127.0.0.1")
 	render := func(file string) string {
 		var out bytes.Buffer
 		must(t, template.Must(template.ParseFiles(filepath.Join("testdata", file))).Execute(&out, map[string]any{
 			"Dir": r.dir, "Host": r.host, "Backend": backend, "AccessLog": r.accessLog(r.host),
-			"Rate": registryRate, "Burst": registryBurst, "Hint": retryAfter.Seconds(),
+			"Rate": perSecond, "Burst": burst, "Hint": retryAfter.Seconds(),
 			"Mirror": r.mirror, "MirrorLog": r.accessLog(r.mirror),
 			"Repository": repository, "RefusedRepository": refusedRepository, "TenantHint": tenantRetryAfter.Seconds(),
 		}))

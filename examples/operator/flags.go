@@ -14,6 +14,7 @@ type flags struct {
 	mirror                 string
 	leaderElect            bool
 	imageCache             bool
+	scan                   bool
 	unthrottled            bool
 
 	throttle throttle.Options
@@ -29,6 +30,7 @@ func parseFlags() (*flags, error) {
 	flag.StringVar(&f.mirror, "mirror", "", "Host of a registry to ask first. An image's own registry is asked if that fails.")
 	flag.BoolVar(&f.leaderElect, "leader-elect", false, "Elect one leader for each shard.")
 	flag.BoolVar(&f.imageCache, "image-cache", true, "Cache release lookups.")
+	flag.BoolVar(&f.scan, "scan", false, "Only check that each release's tag is listed, and mark a Cluster as failed on any error.")
 	flag.BoolVar(&f.unthrottled, "unthrottled", false, "Run without the library, for comparison.")
 	f.throttle.BindFlags(flag.CommandLine)
 	f.zap.BindFlags(flag.CommandLine)

@@ -68,9 +68,24 @@ func run(ctx context.Context) error {
 		return err
 	}
 
+	c := mgr.GetClient()
+	tuning := &controller.TuningReconciler{Reader: c, Throttle: t, Base: f.throttle}
+	if err := errors.Join(mgr.Add(sharer), tuning.SetupWithManager(mgr)); err != nil {
+		return err
+	}
+
 	// Only the registry's client gets the throttled transport. In the manager's
 	// rest.Config it could hold up leader election.
-	registry := release.Registry{Transport: wrappers.Transport(t, remote.DefaultTransport), Throttled: t != nil}
+	transport := wrappers.Transport(t, remote.DefaultTransport)
+	if f.scan {
+		scan := &controller.ScanReconciler{Client: c, Scan: release.Registry{Transport: transport}.Scan}
+		if err := scan.SetupWithManager(mgr); err != nil {
+			return err
+		}
+		return mgr.Start(ctx)
+	}
+
+	registry := release.Registry{Transport: transport, Throttled: t != nil}
 	lookup := registry.Fetch
 	if f.imageCache {
 		images := imagecache.New(t, "releases", registry.Fetch, imagecache.WithResolver(registry.Resolve))
@@ -84,16 +99,9 @@ func run(ctx context.Context) error {
 		}
 	}
 
-	c := mgr.GetClient()
 	cluster := &controller.ClusterReconciler{Client: c, Lookup: lookup, Events: mgr.GetEventRecorder("fleet-operator")}
 	channel := &controller.ChannelReconciler{Client: c, Lookup: lookup}
-	tuning := &controller.TuningReconciler{Reader: c, Throttle: t, Base: f.throttle}
-	if err := errors.Join(
-		mgr.Add(sharer),
-		cluster.SetupWithManager(mgr, t),
-		channel.SetupWithManager(mgr),
-		tuning.SetupWithManager(mgr),
-	); err != nil {
+	if err := errors.Join(cluster.SetupWithManager(mgr, t), channel.SetupWithManager(mgr)); err != nil {
 		return err
 	}
 	return mgr.Start(ctx)

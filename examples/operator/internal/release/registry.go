@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -71,6 +72,23 @@ func (r Registry) Resolve(ctx context.Context, image string, _ []byte) (string, 
 		return "", fmt.Errorf("resolving the tag: %w", err)
 	}
 	return desc.Digest.String(), nil
+}
+
+// Scan checks that an image's tag is among those of its repository. That takes two
+// requests: go-containerregistry's ping, and the list.
+func (r Registry) Scan(ctx context.Context, image string) error {
+	tag, err := name.NewTag(image)
+	if err != nil {
+		return err
+	}
+	tags, err := remote.List(tag.Repository, r.options(ctx)...)
+	if err != nil {
+		return fmt.Errorf("listing the tags: %w", err)
+	}
+	if !slices.Contains(tags, tag.TagStr()) {
+		return fmt.Errorf("%s has no tag %q", tag.Repository, tag.TagStr())
+	}
+	return nil
 }
 
 func (r Registry) options(ctx context.Context) []remote.Option {
