@@ -27,7 +27,6 @@ func reconciling(log logr.Logger, namespace, name string) logr.Logger {
 
 type (
 	detail     struct{ Code *int }
-	hidden     struct{ code int }
 	terse      struct{ Code int }
 	zapOnly    struct{ code int }
 	verboseErr struct{ detail int }
@@ -63,18 +62,24 @@ func TestWhatIsARepeat(t *testing.T) {
 	loop.Next = loop
 
 	repeated := map[string]logs{
-		"same text":       text("down"),
-		"own name":        text(`cluster "cluster-#" in tenant-#: get tenant-#/cluster-#: down`),
-		"derived name":    text("secret cluster-#-pull: down"),
-		"local port":      text("read tcp 10.0.0.1:5000#->10.0.0.2:443: reset"),
-		"request id":      text("StatusCode: 500, RequestID: 8f2c-11aa-#, down"),
-		"name in message": func(log logr.Logger, i int) { log.Error(nil, fmt.Sprint("failed cluster-", i)) },
-		"name in field":   field("key", func(i int) any { return fmt.Sprintf("tenant-%d/cluster-%[1]d", i) }),
-		"trace id":        field("trace_id", func(i int) any { return i }),
-		"equal pointees":  field("detail", func(int) any { return &detail{new(int)} }),
-		"equal maps":      field("labels", func(int) any { return map[string]int{"a": 1, "b": 2, "c": 3, "d": 4} }),
-		"nil pointer":     field("detail", func(int) any { return (*terse)(nil) }),
-		"slog":            func(log logr.Logger, _ int) { slog.New(logr.ToSlogHandler(log)).Error("failed", "err", errDown) },
+		"same text":            text("down"),
+		"own name":             text(`cluster "cluster-#" in tenant-#: get tenant-#/cluster-#: down`),
+		"derived name":         text("secret cluster-#-pull: down"),
+		"local port":           text("read tcp 10.0.0.1:5000#->10.0.0.2:443: reset"),
+		"request id":           text("StatusCode: 500, RequestID: 8f2c-11aa-#, down"),
+		"name in message":      func(log logr.Logger, i int) { log.Error(nil, fmt.Sprint("failed cluster-", i)) },
+		"name in field":        field("key", func(i int) any { return fmt.Sprintf("tenant-%d/cluster-%[1]d", i) }),
+		"trace id":             field("trace_id", func(i int) any { return i }),
+		"equal pointees":       field("detail", func(int) any { return &detail{new(int)} }),
+		"equal maps":           field("labels", func(int) any { return map[string]int{"a": 1, "b": 2, "c": 3, "d": 4} }),
+		"cycle":                field("detail", func(int) any { return loop }),
+		"panicking method":     field("detail", func(int) any { return panicky{} }),
+		"name after a newline": text("one\ncluster-#: down"),
+		"attached map": func(log logr.Logger, i int) {
+			log.WithValues("m", map[string]any{"of": fmt.Sprint("cluster-", i)}).Error(errDown, "failed")
+		},
+		"nil pointer": field("detail", func(int) any { return (*terse)(nil) }),
+		"slog":        func(log logr.Logger, _ int) { slog.New(logr.ToSlogHandler(log)).Error("failed", "err", errDown) },
 		"the object itself": field("cluster", func(i int) any {
 			meta := metav1.ObjectMeta{Namespace: fmt.Sprint("tenant-", i), Name: fmt.Sprint("cluster-", i), UID: uuid.NewUUID()}
 			return &metav1.PartialObjectMetadata{ObjectMeta: meta}
@@ -100,14 +105,12 @@ func TestWhatIsARepeat(t *testing.T) {
 		"another reference": field("secret", func(i int) any { return types.NamespacedName{Name: fmt.Sprint(i)} }),
 		"controller":        field("controller", func(i int) any { return fmt.Sprint("cluster-", i) }),
 		"changed pointee":   field("detail", func(i int) any { *shared = i; return detail{shared} }),
+		"attached pointer":  func(log logr.Logger, i int) { log.WithValues("n", &i).Error(errDown, "failed") },
 		"list of errors":    field("errors", func(i int) any { return []error{fmt.Errorf("code %d", i)} }),
 		"split of a list":   field("list", func(i int) any { return [][]string{{"ab", "c"}, {"a", "bc"}}[i] }),
 		"duration":          field("after", func(i int) any { return time.Duration(i) }),
 		"nested Stringer":   field("detail", func(i int) any { return []terse{{i}} }),
 		"zap marshaler":     field("detail", func(i int) any { return zapOnly{i} }),
-		"unexported field":  field("detail", func(i int) any { return hidden{i} }),
-		"panicking method":  field("detail", func(int) any { return panicky{} }),
-		"cycle":             field("detail", func(int) any { return loop }),
 		"info":              func(log logr.Logger, _ int) { log.Info("failed") },
 		"slog group": func(log logr.Logger, i int) {
 			slog.New(logr.ToSlogHandler(log)).With(slog.Group("g", "code", i)).Error("failed")

@@ -36,7 +36,7 @@ func ExampleWrap() {
 	fmt.Println(<-lines)
 	// Output:
 	// "msg"="Reconciler error" "error"="look up the release of alpha: registry is down" "namespace"="prod" "name"="alpha"
-	// "msg"="Reconciler error (repeated, cause 8fea4851)" "error"="look up the release of beta: registry is down" "repeats"=2 "objects"=["prod/beta" "prod/gamma"]
+	// "msg"="Reconciler error (repeated, cause a95f8793)" "error"="look up the release of beta: registry is down" "repeats"=2 "objects"=["prod/beta" "prod/gamma"]
 }
 
 func ExampleWithObjectFields() {

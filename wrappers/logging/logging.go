@@ -3,20 +3,16 @@
 //
 // A logger from [New] or [Wrap] differs from the one beneath it in two ways:
 //
-//   - WithValues and WithName only take a note. Nothing is encoded until a line
-//     is written, and a logger kept in a context holds on to no encoder.
+//   - WithValues encodes nothing until a line is written, so a logger kept in a
+//     context holds on to no encoder. A value that could change in the meantime,
+//     such as a map, a slice or a pointer, is encoded at once.
 //   - The first line of an error is written as usual. Its repeats are counted,
 //     and the count is written periodically with a few sample objects.
 //
 // Two errors are repeats when their logger name, message, error text and fields
 // are all equal, leaving aside the reconciled object's own name and namespace,
 // the ids of reconciles, requests and traces, and the local port of a
-// connection. An error that cannot be compared is written. Info lines are never
-// collapsed. [WithObjectFields] names further fields that identify the object.
-//
-// WithValues copies its list of arguments, but not what they point to. A
-// pointer, map or slice is read as late as the moment a line is written, so
-// pass a copy of one that is going to change.
+// connection. Info lines are never collapsed.
 package logging
 
 import (
@@ -26,7 +22,6 @@ import (
 	"go.uber.org/zap/zapcore"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 
-	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
@@ -45,23 +40,19 @@ func fewerStackTraces(o *zap.Options) {
 	}
 }
 
-// Wrap returns a logger that writes to log, defers WithValues and WithName, and
+// Wrap returns a logger that writes to log, defers WithValues, and
 // collapses repeated errors as o.LogRepeatWindow and o.LogRepeatDisabled say.
 // All loggers derived from the result share one count of repeats.
 //
 // A logger that discards everything, or is already wrapped, is returned as it is.
 func Wrap(o throttle.Options, log logr.Logger) logr.Logger {
 	switch log.GetSink().(type) {
-	case nil, *sink, slogSink:
+	case nil, *sink:
 		return log
 	}
 	var r *repeats
 	if !o.LogRepeatDisabled {
-		window := o.LogRepeatWindow
-		if window <= 0 {
-			window = defaults.LogRepeatWindow
-		}
-		r = newRepeats(log, window)
+		r = newRepeats(log, o.LogRepeatWindow)
 	}
 	return log.WithSink(newSink(log.GetSink(), r))
 }
@@ -75,9 +66,11 @@ func Wrap(o throttle.Options, log logr.Logger) logr.Logger {
 // before. If log is not from [New] or [Wrap], it is wrapped with zero options.
 func WithObjectFields(log logr.Logger, keys ...string) logr.Logger {
 	log = Wrap(throttle.Options{}, log)
-	s, wrapped := log.GetSink().(interface{ withObjectKeys([]string) logr.LogSink })
+	s, wrapped := log.GetSink().(*sink)
 	if !wrapped { // it discards everything
 		return log
 	}
-	return log.WithSink(s.withObjectKeys(keys))
+	next := s.derive(s.out)
+	next.objectKeys = slices.Concat(s.objectKeys, keys)
+	return log.WithSink(next)
 }

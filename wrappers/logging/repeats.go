@@ -1,12 +1,15 @@
 package logging
 
 import (
-	"cmp"
+	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
 )
 
 const (
@@ -24,135 +27,85 @@ type repeats struct {
 	log    logr.Logger // where counts go
 	window time.Duration
 
-	mu      sync.Mutex
-	causes  map[cause]*recent
-	opened  uint64 // tallies so far
-	ticking bool   // a tick is scheduled or running; true whenever there is a tally
-}
-
-// recent is a cause that has been written.
-type recent struct {
-	lastSeen time.Time
-	tally    *tally // nil if there is no repeat to report
+	mu       sync.Mutex
+	lastSeen map[cause]time.Time
+	counts   map[cause]*count // not yet written; each cause is also in lastSeen
+	ticking  bool             // a tick is scheduled or running; true whenever there is a count
 }
 
 func newRepeats(log logr.Logger, window time.Duration) *repeats {
-	return &repeats{log: log, window: window, causes: map[cause]*recent{}}
+	if window <= 0 {
+		window = defaults.LogRepeatWindow
+	}
+	return &repeats{log: log, window: window, lastSeen: map[cause]time.Time{}, counts: map[cause]*count{}}
 }
 
-// absorb reports whether l was counted as a repeat. If not, the caller writes it.
-func (r *repeats) absorb(l line) bool {
-	if r == nil {
-		return false
-	}
-	c, o, ok := causeOf(l)
-	if !ok {
-		return false
-	}
-	// A tally is made only when needed, and outside the lock: that calls the
-	// methods of the user's values, which may log.
-	repeat, needsTally := r.count(c, o, nil)
-	if needsTally {
-		repeat, _ = r.count(c, o, newTally(c, l, o))
-	}
-	return repeat
-}
-
-// count notes an occurrence of c, and reports whether it is a repeat. The first
-// repeat since a report is counted in fresh; without one, count asks for it.
-func (r *repeats) count(c cause, o object, fresh *tally) (repeat, needsTally bool) {
+// add reports whether l was counted as a repeat. If not, the caller writes it.
+func (r *repeats) add(l line) bool {
+	c := l.cause()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 
 	now := time.Now()
-	seen := r.causes[c]
-	if seen == nil || seen.tally == nil && r.quiet(seen, now) {
-		if r.makeRoom(now) {
-			r.causes[c] = &recent{lastSeen: now}
+	if r.counts[c] == nil {
+		if r.isQuiet(c, now) {
+			r.remember(c, now)
+			return false
 		}
-		return false, false
+		r.counts[c] = newCount(c, l)
 	}
-	if seen.tally == nil {
-		if fresh == nil {
-			return true, true
-		}
-		r.opened++
-		seen.tally, fresh.order = fresh, r.opened
-	}
-	seen.lastSeen = now
-	seen.tally.add(o)
+	r.lastSeen[c] = now
+	r.counts[c].add(l.sample)
 	if !r.ticking {
 		r.ticking = true
 		time.AfterFunc(r.window, r.tick)
 	}
-	return true, false
+	return true
 }
 
-func (r *repeats) quiet(seen *recent, now time.Time) bool {
-	return now.Sub(seen.lastSeen) >= r.window
+func (r *repeats) isQuiet(c cause, now time.Time) bool {
+	return now.Sub(r.lastSeen[c]) >= r.window
 }
 
-// makeRoom forgets the causes that have gone quiet, and then if need be the
-// stalest, so that one-off errors cannot crowd out a storm. It spares any cause
-// with repeats to report, and says whether there is room.
-func (r *repeats) makeRoom(now time.Time) bool {
-	var stalest *recent
-	var stalestCause cause
-	for c, seen := range r.causes {
-		switch {
-		case seen.tally != nil:
-		case r.quiet(seen, now):
-			delete(r.causes, c)
-		case stalest == nil || seen.lastSeen.Before(stalest.lastSeen):
-			stalest, stalestCause = seen, c
-		}
+// remember notes a cause that is written in full. With no room left, it forgets
+// those that have no count, so that one-off errors cannot crowd out a storm.
+func (r *repeats) remember(c cause, now time.Time) {
+	if len(r.lastSeen) == maxCauses {
+		maps.DeleteFunc(r.lastSeen, func(c cause, _ time.Time) bool { return r.counts[c] == nil })
 	}
-	if len(r.causes) == maxCauses && stalest != nil {
-		delete(r.causes, stalestCause)
+	if len(r.lastSeen) < maxCauses {
+		r.lastSeen[c] = now
 	}
-	return len(r.causes) < maxCauses
 }
 
 // tick writes the counts that are due. The next is scheduled only afterwards,
 // so that a blocked log holds one goroutine and not one for each window.
 func (r *repeats) tick() {
-	for _, t := range r.takeDue() {
-		t.write(r.log)
+	for _, n := range r.takeDue() {
+		n.write(r.log)
 	}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ticking = len(r.pending()) > 0; r.ticking {
+	if r.ticking = len(r.counts) > 0; r.ticking {
 		time.AfterFunc(r.window, r.tick)
 	}
 }
 
-// takeDue removes and returns the tallies to write now, oldest first.
-func (r *repeats) takeDue() []*tally {
+// takeDue removes and returns the counts to write now, sorted by message.
+func (r *repeats) takeDue() []*count {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 
 	now := time.Now()
-	pending := r.pending()
-	wait := min((len(pending)+countsPerWindow-1)/countsPerWindow, maxWindows)
-	var due []*tally
-	for _, seen := range pending {
-		if seen.tally.windows++; seen.tally.windows >= wait || r.quiet(seen, now) {
-			due = append(due, seen.tally)
-			seen.tally = nil
+	wait := min((len(r.counts)+countsPerWindow-1)/countsPerWindow, maxWindows)
+	var due []*count
+	for c, n := range r.counts {
+		if n.windows++; n.windows >= wait || r.isQuiet(c, now) {
+			due = append(due, n)
+			delete(r.counts, c)
 		}
 	}
-	slices.SortFunc(due, func(a, b *tally) int { return cmp.Compare(a.order, b.order) })
+	slices.SortFunc(due, func(a, b *count) int { return strings.Compare(a.msg, b.msg) })
 	return due
-}
-
-// pending returns the causes with repeats to report.
-func (r *repeats) pending() []*recent {
-	var pending []*recent
-	for _, seen := range r.causes {
-		if seen.tally != nil {
-			pending = append(pending, seen)
-		}
-	}
-	return pending
 }

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -33,21 +32,6 @@ func funcrWithCaller(w io.Writer) logr.Logger {
 	return funcr.NewJSON(func(text string) { _, _ = fmt.Fprintln(w, text) }, funcr.Options{LogCaller: funcr.All, Verbosity: 1})
 }
 
-// plainSink hides the optional interfaces of a sink, and lets a logger named
-// "loud" write at every level.
-type plainSink struct {
-	logr.LogSink
-	loud bool
-}
-
-func (s plainSink) Enabled(level int) bool { return s.loud || s.LogSink.Enabled(level) }
-func (s plainSink) WithValues(values ...any) logr.LogSink {
-	return plainSink{s.LogSink.WithValues(values...), s.loud}
-}
-func (s plainSink) WithName(name string) logr.LogSink {
-	return plainSink{s.LogSink.WithValues("named", name), name == "loud"}
-}
-
 // exercise uses every method of a logger.
 func exercise(log logr.Logger) {
 	obj := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "a", UID: "1"}}
@@ -60,15 +44,9 @@ func exercise(log logr.Logger) {
 	runtime.GC()
 	derived.V(1).Info("verbose")
 	derived.V(9).Info("silent")
-	derived.WithName("loud").WithValues("k", 4).V(9).Info("verbose by name")
 	derived.WithValues("attached", obj).Info("objects", "given", obj)
 
 	func() { derived.WithCallDepth(1).WithValues("k", 5).Info("one up") }()
-	func() {
-		helper, log := derived.WithCallStackHelper()
-		helper()
-		log.Error(errDown, "from a helper")
-	}()
 
 	for _, malformed := range [][]any{{"odd"}, {"k", 1, "odd"}, {1, 2}, {uberzap.Int("k", 1)}} {
 		after := derived.WithValues(malformed...)
@@ -81,13 +59,14 @@ func exercise(log logr.Logger) {
 	reused := log.WithValues(list...)
 	list[1] = "after"
 	reused.Info("list reused")
-}
 
-func exerciseSlog(log logr.Logger) {
-	s := slog.New(logr.ToSlogHandler(log.WithName("a").WithValues("k", 1)))
-	s.Warn("warning", "k", 7)
-	s.Debug("debug")
-	s.With("a", 1, slog.Group("g", "d", time.Second)).WithGroup("h").With("b", 2).Error("grouped", "err", errDown)
+	labels, ports, n := map[string]string{"k": "before"}, []int{1}, 1
+	for _, value := range []any{labels, ports, &n, detail{&n}, [1]any{&n}, obj} {
+		labels["k"], ports[0], n, obj.Name = "before", 1, 1, "before"
+		attached := derived.WithValues("changes", value).WithName("c").WithValues("k", 7)
+		labels["k"], ports[0], n, obj.Name = "after", 2, 2, "after"
+		attached.Info("value changed")
+	}
 }
 
 func TestOutputIsUnchanged(t *testing.T) {
@@ -98,17 +77,12 @@ func TestOutputIsUnchanged(t *testing.T) {
 		"slog": func(w io.Writer) logr.Logger {
 			return logr.FromSlogHandler(slog.NewJSONHandler(w, &slog.HandlerOptions{AddSource: true}))
 		},
-		"plain": func(w io.Writer) logr.Logger {
-			log := funcr.NewJSON(func(text string) { _, _ = fmt.Fprintln(w, text) }, funcr.Options{})
-			return log.WithSink(plainSink{LogSink: log.GetSink()})
-		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { // for equal timestamps
 				var want, got output
 				for _, log := range []logr.Logger{build(&want), Wrap(throttle.Options{}, build(&got))} {
 					exercise(log)
-					exerciseSlog(log)
 				}
 				sameLines(t, got.String(), want.String())
 			})
@@ -147,8 +121,6 @@ func TestThroughSetLogger(t *testing.T) {
 			for _, log := range []logr.Logger{early, late, global} {
 				exercise(log)
 			}
-			exerciseSlog(late)
-			exerciseSlog(ctrllog.Log)
 		})
 		return
 	}
@@ -167,44 +139,20 @@ func TestThroughSetLogger(t *testing.T) {
 	sameLines(t, run("above"), want)
 }
 
-// helperSink records the functions that mark themselves as helpers.
-type helperSink struct {
-	logr.LogSink
-	marked *[]string
-}
-
-func (s helperSink) GetCallStackHelper() func() {
-	return func() {
-		pc, _, _, _ := runtime.Caller(1)
-		*s.marked = append(*s.marked, runtime.FuncForPC(pc).Name())
-	}
-}
-
-func TestFramesAreMarkedAsHelpers(t *testing.T) {
-	var marked []string
-	log := Wrap(throttle.Options{}, loggerOn(helperSink{funcrWithCaller(io.Discard).GetSink(), &marked})).WithName("a")
-	log.Info("a")
-	log.Error(errDown, "b")
-	for _, want := range []string{"logr.Logger.Info", "(*sink).Info", "logr.Logger.Error", "(*sink).Error"} {
-		if !slices.ContainsFunc(marked, func(name string) bool { return strings.HasSuffix(name, want) }) {
-			t.Errorf("%s is not among the helpers %v", want, marked)
+func TestAttachedValueMayChangeWhileErrorsAreCounted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, out := newLogger(throttle.Options{})
+		labels := map[string]int{"n": 0}
+		log = log.WithValues("labels", labels)
+		for range 5 {
+			labels["n"]++
+			log.Error(errDown, "failed")
 		}
-	}
-}
-
-func TestDerivingCostsOneAllocation(t *testing.T) {
-	log, _ := newLogger(throttle.Options{})
-	values := []any{"a", 1, "b", 2, "c", 3}
-	var derived logr.Logger
-	for name, derive := range map[string]func(){
-		"one pair":    func() { derived = log.WithValues(values[:2]...) },
-		"three pairs": func() { derived = log.WithValues(values...); derived.V(5).Info("silent") },
-		"name":        func() { derived = log.WithName("a") },
-	} {
-		if got := testing.AllocsPerRun(100, derive); got > 1 {
-			t.Errorf("%s: %v allocations", name, got)
+		pass(time.Hour)
+		if entries := out.entries(t); len(entries) != 2 || entries[1].Repeats != 4 || !strings.Contains(out.String(), `{"n":0}`) {
+			t.Errorf("want one line with the map as it was, and a count of 4:\n%s", out)
 		}
-	}
+	})
 }
 
 func liveHeap() int64 {

@@ -1,0 +1,63 @@
+package logging
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+)
+
+// An object is the subject of a reconcile. The zero value is none.
+type object struct{ namespace, name string }
+
+func (o object) String() string {
+	if o.namespace == "" {
+		return o.name
+	}
+	return o.namespace + "/" + o.name
+}
+
+type kubernetesObject interface {
+	GetNamespace() string
+	GetName() string
+}
+
+// reconciledObject finds the object among a logger's fields. controller-runtime
+// attaches a namespace and a name, and then a reconcileID. With no such id it is
+// the first namespace and name. Any other "name" is that of something else, such
+// as the operator's pod or a missing secret.
+func reconciledObject(attached []field) object {
+	var first, latest object
+	hasNamespace := false
+	for _, f := range attached {
+		switch f.key {
+		case "namespace":
+			latest.namespace, hasNamespace = f.text, true
+		case "name":
+			latest.name = f.text
+		case "reconcileID":
+			return latest
+		}
+		if hasNamespace && latest.name != "" {
+			first = cmp.Or(first, latest)
+		}
+	}
+	return first
+}
+
+// objectIn reads a Kubernetes object, or a "name" or "namespace/name" in a string
+// or a Stringer, as klog.KObj and types.NamespacedName are. Any other value gives none.
+func objectIn(value any) object {
+	var text string
+	switch v := value.(type) {
+	case kubernetesObject:
+		return object{v.GetNamespace(), v.GetName()}
+	case fmt.Stringer:
+		text = v.String()
+	case string:
+		text = v
+	}
+	if namespace, name, ok := strings.Cut(text, "/"); ok {
+		return object{namespace, name}
+	}
+	return object{name: text}
+}
