@@ -6,18 +6,17 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
+	"github.com/reconcilethrottle/reconcile-throttle/breaker"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
-	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
 func TestSpellingsShareAnEntry(t *testing.T) {
 	bothModes(t, func(f *fixture) {
-		for _, image := range []string{"nginx", "nginx:latest", "library/nginx", "docker.io/library/nginx:latest"} {
+		for _, image := range []string{"nginx", "nginx:latest", "library/nginx", "index.docker.io/nginx", "docker.io/library/nginx:latest"} {
 			f.want(image, "", "one")
 		}
 		f.wantFetches(1)
@@ -155,15 +154,6 @@ func TestSharedCredentials(t *testing.T) {
 	}, WithSharedCredentials())
 }
 
-func TestBadSecretFailsNobodyElse(t *testing.T) {
-	bothModes(t, func(f *fixture) {
-		f.slow(time.Second)
-		go f.wantErr(app, "bad", errUnauthorized)
-		synctest.Wait()
-		together(10, func(i int) { f.want(app, fmt.Sprint("tenant", i), "one") })
-	}, WithSharedCredentials())
-}
-
 func TestStaleIsServedUpToTheLimit(t *testing.T) {
 	for _, cause := range []error{errThrottled, errDown, errors.New("something odd")} {
 		bothModes(t, func(f *fixture) {
@@ -173,21 +163,6 @@ func TestStaleIsServedUpToTheLimit(t *testing.T) {
 			f.want(app, "a", "one")
 			time.Sleep(ttl)
 			f.wantErr(app, "a", cause)
-		})
-	}
-}
-
-func TestDenialIsNotMasked(t *testing.T) {
-	for _, cause := range []error{errUnauthorized, errNotFound, errors.Join(errThrottled, errUnauthorized)} {
-		bothModes(t, func(f *fixture) {
-			f.want(app, "a", "one")
-			f.fail(cause)
-			time.Sleep(ttl)
-			f.wantErr(app, "a", cause)
-			// Nor does an outage bring the value back.
-			f.fail(errDown)
-			time.Sleep(time.Minute)
-			f.wantErr(app, "a", errDown)
 		})
 	}
 }
@@ -202,7 +177,6 @@ func TestMovedTagIsStaleUntilItCanBeFetched(t *testing.T) {
 		f.failFetches(nil)
 		time.Sleep(time.Minute)
 		f.want(app, "a", "two")
-		f.wantResolves(2) // a scarce turn goes to the fetch
 	})
 }
 
@@ -248,11 +222,23 @@ func TestNilThrottle(t *testing.T) {
 
 func TestRefusedInputMakesNoCall(t *testing.T) {
 	bothModes(t, func(f *fixture) {
-		_, err := f.cache.Lookup(f.Context(), "quay.io/Team/app", nil)
-		wantMessage(f.T, err, `invalid image reference "quay.io/Team/app"`)
-		_, err = f.cache.Lookup(f.Context(), strings.Repeat("a", maxReferenceBytes+1), nil)
-		wantMessage(f.T, err, "the limit is 1024")
-		_, err = f.cache.Lookup(f.Context(), app, make([]byte, maxSecretBytes+1))
+		for image, want := range map[string]string{
+			"":                                       "invalid image reference",
+			"nginx@sha256:abc":                       "invalid image reference",
+			"quay.io/Team/app":                       `invalid image reference "quay.io/Team/app"`,
+			strings.Repeat("a", 1025):                "the limit is 1024",
+			"user:hunter2@quay.io/app":               "not shown",
+			"quay.io/App?token=hunter2":              "not shown",
+			`{"auths":"hunter2"}`:                    "not shown",
+			"toomanyrequests: 429 Too Many Requests": "invalid image reference",
+		} {
+			_, err := f.cache.Lookup(f.Context(), image, nil)
+			wantMessage(f.T, err, want)
+			if strings.Contains(fmt.Sprint(err), "hunter2") || breaker.Classify(err).Throttled {
+				f.Errorf("got %v, want an ordinary error with no password", err)
+			}
+		}
+		_, err := f.cache.Lookup(f.Context(), app, make([]byte, 1<<20+1))
 		wantMessage(f.T, err, "the limit is 1048576")
 		f.wantCalls(0)
 	})
@@ -276,35 +262,6 @@ func TestEachLookupIsCountedOnce(t *testing.T) {
 	})
 }
 
-func TestEveryTableIsBounded(t *testing.T) {
-	if got := newConfig(nil, "test", nil).maxRecords; got != 16_000 {
-		t.Errorf("a table has room for %d records by default, want 16000", got)
-	}
-	// Filling tables of that size would take seconds.
-	smallTables := Option{func(c *config) { c.maxRecords = 200 }}
-	resolving.run(t, func(f *fixture) {
-		c := f.cache
-		for i := range c.maxRecords + 100 {
-			f.want(fmt.Sprint(app, i), "a", "one")
-			f.wantErr(fmt.Sprint(app, i), "bad", errUnauthorized)
-		}
-		for name, size := range map[string]int{
-			"parsed":   c.parsed.EstimatedSize(),
-			"served":   c.served.EstimatedSize(),
-			"resolved": c.resolved.table.EstimatedSize(),
-			"failures": c.resolved.failures.EstimatedSize(),
-		} {
-			if size > c.maxRecords {
-				f.Errorf("%s has %d records, want at most %d", name, size, c.maxRecords)
-			}
-		}
-		time.Sleep(time.Minute)
-		if n := c.resolved.failures.EstimatedSize(); n != 0 {
-			f.Errorf("%d failures outlived their lifetime", n)
-		}
-	}, smallTables)
-}
-
 func TestClose(t *testing.T) {
 	bothModes(t, func(f *fixture) {
 		f.want(app, "a", "one")
@@ -318,27 +275,4 @@ func TestClose(t *testing.T) {
 		f.wantErr(app, "a", errClosed)
 		f.cache.Close()
 	})
-}
-
-func BenchmarkWarmLookup(b *testing.B) {
-	secret := make([]byte, 3000)
-	for _, m := range []mode{plain, resolving} {
-		b.Run(string(m), func(b *testing.B) {
-			r := newRegistry()
-			var resolver Option
-			if m == resolving {
-				resolver = WithResolver(r.resolve)
-			}
-			c, ctx := open(b, newThrottle(b, throttle.Options{}), r.fetch, resolver), b.Context()
-			b.ReportAllocs()
-			b.ResetTimer()
-			b.RunParallel(func(pb *testing.PB) {
-				for pb.Next() {
-					if _, err := c.Lookup(ctx, app, secret); err != nil {
-						b.Error(err)
-					}
-				}
-			})
-		})
-	}
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/go-logr/logr"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/reconcilethrottle/reconcile-throttle/breaker"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
@@ -23,10 +22,14 @@ const recordsPerValue = 16
 
 // config is a cache's options together with its Throttle, if it has one.
 type config struct {
-	name    string
-	engine  *engine.Engine // nil with no Throttle
-	log     logr.Logger
-	invalid error // every fault in the options
+	name     string
+	throttle *throttle.Throttle // may be nil
+	engine   *engine.Engine     // nil with no Throttle
+	log      logr.Logger
+	invalid  error // every fault in the options
+
+	open context.Context // ends with the reason why every lookup fails: bad options, or Close
+	stop context.CancelCauseFunc
 
 	capacity   int // of the values, in entries or in weight
 	maxRecords int // of every other table
@@ -38,11 +41,12 @@ type config struct {
 }
 
 func newConfig(t *throttle.Throttle, name string, opts []Option) *config {
-	c := &config{name: names.Clean(name), log: ctrllog.Log.WithName("throttle")}
+	c := &config{name: names.Clean(name), throttle: t, log: ctrllog.Log.WithName("throttle")}
 	if t != nil {
 		c.engine = engine.Of(t)
 		c.log = c.engine.Log
 	}
+	c.open, c.stop = context.WithCancelCause(context.Background())
 	c.capacity = c.settings().Size
 	c.maxRecords = recordsPerValue * min(max(c.capacity, defaults.CacheSize), math.MaxInt32/recordsPerValue)
 	for _, o := range opts {
@@ -57,6 +61,11 @@ func (c *config) require(ok bool, fault string) {
 	if !ok {
 		c.invalid = errors.Join(c.invalid, errors.New(fault))
 	}
+}
+
+func (c *config) duration(option string, d time.Duration) *time.Duration {
+	c.require(d >= 0, option+" was given a negative duration")
+	return &d
 }
 
 // typed returns an option's function as the type that the cache needs, or nil.
@@ -88,21 +97,6 @@ func (c *config) settings() engine.CacheSettings {
 		s.FailureTTL = *c.failureTTL
 	}
 	return s
-}
-
-// try makes a call through the upstream's breaker, if there is one.
-func (c *config) try(ctx context.Context, upstream string, call func(context.Context) error) (refusedBy string, err error) {
-	if c.engine == nil {
-		return "", call(ctx)
-	}
-	return c.engine.Try(ctx, upstream, call)
-}
-
-func (c *config) classify(err error) breaker.Signal {
-	if c.engine == nil {
-		return breaker.Classify(err)
-	}
-	return c.engine.Classify(err)
 }
 
 // wrap marks an error as the cache's own.

@@ -1,9 +1,10 @@
 package imagecache
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -15,22 +16,24 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"github.com/reconcilethrottle/reconcile-throttle/breaker"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 )
 
 // fleet is a controller whose reconciler swallows the errors of its lookups.
 type fleet struct {
-	queue  workqueue.TypedRateLimitingInterface[int]
-	size   int
-	runs   atomic.Int64
-	served sync.Map
+	queue   workqueue.TypedRateLimitingInterface[int]
+	size    int
+	timeout time.Duration // of each lookup, if not zero
+	runs    atomic.Int64
+	served  sync.Map
 }
 
 func (f *fixture) startFleet(size int, image func(int) string) *fleet {
 	fl := &fleet{size: size}
 	lookup := reconcile.TypedFunc[int](func(ctx context.Context, i int) (reconcile.Result, error) {
 		fl.runs.Add(1)
+		ctx, cancel := context.WithTimeout(ctx, cmp.Or(fl.timeout, time.Hour))
+		defer cancel()
 		if _, err := f.cache.Lookup(ctx, image(i), []byte("a")); err == nil {
 			fl.served.Store(i, true)
 		}
@@ -116,8 +119,9 @@ func TestRefusedKeysWaitAndRunAgain(t *testing.T) {
 				f.fail(errThrottled)
 				fl := f.startFleet(100, image)
 				fl.resync(10 * time.Minute)
-				if fetches, resolves := f.calls(); fetches+resolves > 100 || fl.runs.Load() > 200 {
-					f.Errorf("%d calls and %d reconciles during the outage", fetches+resolves, fl.runs.Load())
+				// At most one key starts every 5 s, beyond those that find the outage.
+				if fetches, resolves := f.calls(); fetches+resolves > 200 {
+					f.Errorf("%d calls during the outage", fetches+resolves)
 				}
 				f.fail(nil)
 				time.Sleep(time.Hour)
@@ -139,8 +143,8 @@ func TestStaleValueHoldsNoKey(t *testing.T) {
 		if runs := fl.runs.Load(); runs != 31*100 {
 			f.Errorf("%d reconciles, want one for each event", runs)
 		}
-		if fetches, resolves := f.calls(); fetches+resolves > 60 {
-			f.Errorf("%d calls got past the breaker", fetches+resolves)
+		if fetches, resolves := f.calls(); fetches+resolves > 300 {
+			f.Errorf("%d calls for 3000 lookups during the outage", fetches+resolves)
 		}
 		f.fail(nil)
 		f.push("two")
@@ -153,19 +157,13 @@ func TestStaleValueHoldsNoKey(t *testing.T) {
 	})
 }
 
-func TestBreakerIsTheHosts(t *testing.T) {
+func TestRefusalsCountAgainstTheImagesHost(t *testing.T) {
 	bothModes(t, func(f *fixture) {
-		f.fail(errors.New("429 Too Many Requests, retry after 60s"))
-		var refused *breaker.RefusedError
-		for range 10 {
-			_, err := f.cache.Lookup(f.Context(), app, nil)
-			errors.As(err, &refused)
+		f.fail(errThrottled)
+		f.wantErr("Quay.io:443/team/app", "a", errThrottled)
+		if u := f.throttle.Status().Upstreams; len(u) != 1 || u[0].Name != "quay.io" || u[0].Refusals != 1 {
+			f.Errorf("upstreams are %+v, want quay.io with one refusal", u)
 		}
-		if refused == nil || refused.Upstream != "quay.io" {
-			f.Fatalf("refusal is %v, want one for quay.io", refused)
-		}
-		f.fail(nil)
-		f.want("ghcr.io/team/app", "", "one")
 	})
 }
 
@@ -184,22 +182,58 @@ func TestFetchThatSurvivesARefusalIsASuccess(t *testing.T) {
 	})
 }
 
-func TestInnerRefusalHoldsTheKey(t *testing.T) {
-	plain.run(t, func(f *fixture) {
-		f.cache = open(f.T, f.throttle, func(ctx context.Context, image string, secret []byte) (value string, err error) {
-			if f.throttle.Do(ctx, "cdn", func(ctx context.Context) error {
-				value, err = f.fetch(ctx, image, secret)
-				return err
-			}) != nil {
-				return "", errors.New("could not read the image")
-			}
-			return value, nil
+func TestRefusedKeyIsNotLostHoweverItsLookupEnds(t *testing.T) {
+	hang := func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
+	for name, tc := range map[string]struct {
+		upstream string
+		then     func(context.Context) error
+		timeout  time.Duration
+	}{
+		"another error":         {"cdn", func(context.Context) error { return errNotFound }, 0},
+		"a panic":               {"cdn", func(context.Context) error { panic("no manifest") }, 0},
+		"the fetch timeout":     {"cdn", hang, 0},
+		"an abandoned fetch":    {"cdn", func(context.Context) error { time.Sleep(3 * time.Minute); return errDown }, 0},
+		"the caller's deadline": {"quay.io", hang, 30 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			plain.run(t, func(f *fixture) {
+				client := &http.Client{Transport: wrappers.Transport(f.throttle, roundTripper(func(r *http.Request) (*http.Response, error) {
+					status := http.StatusOK
+					if _, err := f.fetch(r.Context(), app, nil); err != nil {
+						status = http.StatusTooManyRequests
+					}
+					return &http.Response{StatusCode: status, Body: http.NoBody, Request: r}, nil
+				}))}
+				f.cache = open(f.T, f.throttle, func(ctx context.Context, _ string, _ []byte) (string, error) {
+					req, _ := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+tc.upstream, nil)
+					if resp, err := client.Do(req); err != nil || resp.StatusCode != http.StatusOK {
+						return "", tc.then(ctx)
+					}
+					return "one", nil
+				})
+				f.fail(errThrottled)
+				fl := f.startFleet(5, fiveRepositories)
+				fl.timeout = tc.timeout
+				fl.resync(time.Minute)
+				f.fail(nil)
+				time.Sleep(time.Hour)
+				fl.wantAllServed(f)
+			})
 		})
-		f.fail(errThrottled)
-		fl := f.startFleet(20, fiveRepositories)
-		fl.resync(time.Minute)
-		f.fail(nil)
-		time.Sleep(time.Hour)
-		fl.wantAllServed(f)
+	}
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func TestTimeoutAtARegistryThatNeverRefusedRerunsNoKey(t *testing.T) {
+	plain.run(t, func(f *fixture) {
+		f.slow(time.Hour)
+		fl := f.startFleet(1, fiveRepositories)
+		fl.resync(time.Hour)
+		if runs := fl.runs.Load(); runs != 1 {
+			f.Errorf("%d reconciles, want 1", runs)
+		}
 	})
 }

@@ -4,82 +4,58 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/go-logr/logr/funcr"
 
-	"github.com/reconcilethrottle/reconcile-throttle/breaker"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
-// messages are modelled on those of registry clients. IMAGE, PATH and TAG stand
-// for what a tenant chooses.
-var messages = map[string]kind{
-	"GET https://quay.io/v2/PATH/manifests/TAG: UNAUTHORIZED: access to the requested resource is not authorized": denied,
-	"HEAD https://quay.io/v2/PATH/manifests/TAG: unexpected status code 404 Not Found":                            denied,
-	"GET https://quay.io/v2/PATH/manifests/TAG: MANIFEST_UNKNOWN: manifest unknown; map[Tag:TAG]":                 denied,
-	`Get "https://quay.io/v2/PATH/manifests/TAG": dial tcp: lookup quay.io: no such host`:                         outage,
-
-	"unknown tag=TAG":                    denied,
-	"unauthorized":                       denied,
-	"IMAGE: not found":                   denied,
-	"reading IMAGE: status 403":          denied,
-	"denied: requested access is denied": denied,
-	"mirror: connection refused\nIMAGE: manifest unknown":                denied,
-	`{"errors":[{"code":"DENIED","message":"no"}]}`:                      denied,
-	"GET https://quay.io/v2/PATH/manifests/TAG: 401":                     denied,
-	"rpc error: code = PermissionDenied desc = IMAGE":                    denied,
-	"StatusCode: 400, api error ExpiredTokenException: the token is old": denied,
-	"RepositoryNotFoundException: no PATH here":                          denied,
-	"reading IMAGE: 503 Service Unavailable":                             outage,
-	"tag TAG: connection reset by peer":                                  outage,
-	"dial tcp 192.0.2.1:443: connect: permission denied":                 outage,
-	"IMAGE: toomanyrequests: slow down":                                  outage,
-	"403 Forbidden: API rate limit exceeded":                             outage,
-	"IMAGE: context deadline exceeded":                                   outage,
-	"decoding IMAGE: invalid character 'x'":                              unknown,
-	`decoding tag "TAG": read 404 bytes`:                                 unknown,
-}
-
-func checkMessages(t *testing.T, path, tag string) {
-	image := "quay.io/" + path + ":" + tag
-	r, err := parse(image)
-	if err != nil || r.image != image || isDigest(image) {
-		return
+// The messages are modelled on those of registry clients.
+func TestDenialIsNeverHiddenByAStaleValue(t *testing.T) {
+	const image, url = "quay.io/forbidden/not_found:404", "https://quay.io/v2/forbidden/not_found/manifests/404"
+	causes := map[error]bool{
+		statusError(502):                           false,
+		fmt.Errorf("pull: %w", statusError(404)):   true,
+		errors.Join(errThrottled, errUnauthorized): true,
 	}
-	for message, want := range messages {
-		text := strings.NewReplacer("IMAGE", image, "PATH", path, "TAG", tag).Replace(message)
-		// Whether it is throttling is for package breaker to say.
-		sig := breaker.Classify(errors.New(message))
-		if got := newFailure(errors.New(text), sig, "", query{ref: r}).kind; got != want {
-			t.Errorf("kind of %q is %d, want %d", text, got, want)
-		}
-	}
-}
+	for text, denied := range map[string]bool{
+		"GET " + url + ": UNAUTHORIZED: access to the requested resource is not authorized": true,
+		"HEAD " + url + ": unexpected status code 404 Not Found":                            true,
+		"GET " + url + ": MANIFEST_UNKNOWN: manifest unknown; map[Tag:404]":                 true,
+		"GET " + url + ": 401":                          true,
+		"unknown tag=404":                               true,
+		"reading " + image + ": status 403":             true,
+		"mirror: connection refused\nmanifest unknown":  true,
+		`{"errors":[{"code":"DENIED","message":"no"}]}`: true,
+		"rpc error: code = PermissionDenied desc = no":  true,
+		"api error ExpiredTokenException: it is old":    true,
 
-func FuzzImageNameDoesNotChangeTheKind(f *testing.F) {
-	for _, name := range []string{
-		"app", "unauthorized", "denied", "forbidden", "not_found", "not-found", "found", "unknown", "manifest",
-		"404", "503", "status", "connect", "refused",
+		`Get "` + url + `": dial tcp: lookup quay.io: no such host`: false,
+		"reading " + image + ": 503 Service Unavailable":            false,
+		"dial tcp 192.0.2.1:443: connect: permission denied":        false,
+		"403 Forbidden: API rate limit exceeded":                    false,
+		`decoding tag "404": read 404 bytes`:                        false,
 	} {
-		f.Add(name, name)
-		f.Add("team/"+name, strings.ToUpper(name)+".")
+		causes[errors.New(text)] = denied
 	}
-	f.Fuzz(checkMessages)
-}
-
-func FuzzReadKind(f *testing.F) {
-	for message := range messages {
-		f.Add(message)
+	for cause, denied := range causes {
+		bothModes(t, func(f *fixture) {
+			f.want(image, "a", "one")
+			time.Sleep(ttl)
+			for _, err := range []error{cause, errDown} { // nor does an outage bring a denied value back
+				if f.fail(err); denied {
+					f.wantErr(image, "a", err)
+				} else {
+					f.want(image, "a", "one")
+				}
+				time.Sleep(time.Hour)
+			}
+		})
 	}
-	f.Add(strings.Repeat("body ", maxTextBytes))
-	f.Fuzz(func(t *testing.T, text string) {
-		if got := readKind(text+"\npull: manifest unknown", app); got != denied {
-			t.Errorf("%q hides a denial that follows it", text)
-		}
-	})
 }
 
 func TestSecretIsConcealed(t *testing.T) {
@@ -100,19 +76,7 @@ type statusError int
 func (statusError) Error() string     { return "the request failed" }
 func (e statusError) StatusCode() int { return int(e) }
 
-func TestATypedDenialIsNotMasked(t *testing.T) {
-	bothModes(t, func(f *fixture) {
-		f.want(app, "", "one")
-		time.Sleep(ttl)
-		f.fail(statusError(502))
-		f.want(app, "", "one")
-		time.Sleep(time.Minute)
-		f.fail(fmt.Errorf("pull: %w", statusError(404)))
-		f.wantErr(app, "", statusError(404))
-	})
-}
-
-func TestAMaskedErrorOfUnknownKindIsLoggedNowAndThen(t *testing.T) {
+func TestTheErrorBehindAStaleValueIsLoggedNowAndThen(t *testing.T) {
 	plain.run(t, func(f *fixture) {
 		var lines []string
 		log := funcr.New(func(_, line string) { lines = append(lines, line) }, funcr.Options{})
@@ -139,24 +103,33 @@ func TestABadSecretLeavesTheSharedStaleValue(t *testing.T) {
 	}, WithSharedCredentials())
 }
 
-func TestOneSecretsRefusalIsNotAnothers(t *testing.T) {
-	resolving.run(t, func(f *fixture) {
-		f.slow(time.Second)
-		f.cache = open(f.T, f.throttle, func(ctx context.Context, image string, secret []byte) (string, error) {
-			value, err := f.fetch(ctx, image, secret)
-			if string(secret) == "spent" {
-				return "", errThrottled
-			}
-			return value, err
-		}, WithResolver(f.resolve))
-		together(2, func(i int) {
-			if i == 0 {
-				f.wantErr(app, "spent", errThrottled)
-				return
-			}
-			time.Sleep(time.Millisecond)
-			f.want(app, "good", "one")
-		})
+func TestOneSecretsErrorIsNotAnothers(t *testing.T) {
+	for _, cause := range []error{errThrottled, errDown, errUnauthorized} {
+		for _, sharing := range []func(*fixture) Option{
+			func(f *fixture) Option { return WithResolver(f.resolve) },
+			func(*fixture) Option { return WithSharedCredentials() },
+		} {
+			plain.run(t, func(f *fixture) {
+				f.slow(time.Second)
+				f.cache = open(f.T, f.throttle, func(ctx context.Context, image string, secret []byte) (string, error) {
+					if value, err := f.fetch(ctx, image, secret); string(secret) != "first" {
+						return value, err
+					}
+					return "", cause
+				}, sharing(f))
+				go f.wantErr(app, "first", cause)
+				time.Sleep(time.Millisecond)
+				together(3, func(i int) { f.want(app, fmt.Sprint("tenant", i), "one") })
+			})
+		}
+	}
+}
+
+func TestNilPointerAsAnErrorCrashesNothing(t *testing.T) {
+	bothModes(t, func(f *fixture) {
+		f.fail((*fs.PathError)(nil))
+		_, err := f.cache.Lookup(f.Context(), app, nil)
+		wantMessage(f.T, err, "panic in the lookup")
 	})
 }
 
@@ -181,7 +154,7 @@ func TestAStaleValueWaitsOnceForAllSecrets(t *testing.T) {
 		f.fail(errThrottled)
 		began := time.Now()
 		together(5, func(i int) { f.want(app, fmt.Sprint("secret", i), "one") })
-		if took := time.Since(began); took > patience {
+		if took := time.Since(began); took > 5*time.Second {
 			f.Errorf("the lookups took %v", took)
 		}
 	}, WithSharedCredentials())

@@ -46,28 +46,19 @@ func WithWeight[T any](limit int, weigh func(T) int) Option {
 	}}
 }
 
-// WithTagTTL sets how long a tag's answer is fresh, less a random part of up to
-// a tenth. With zero, every lookup of a tag asks the registry.
+// WithTagTTL sets how long an answer is fresh, less up to a tenth. With zero,
+// every lookup asks the registry.
 func WithTagTTL(d time.Duration) Option {
-	return Option{func(c *config) {
-		c.require(d >= 0, "WithTagTTL was given a negative duration")
-		c.tagTTL = &d
-	}}
+	return Option{func(c *config) { c.tagTTL = c.duration("WithTagTTL", d) }}
 }
 
 // WithStaleLimit sets how long after its lifetime an answer may be served while
 // the registry throttles or is down. With zero, it never is.
 func WithStaleLimit(d time.Duration) Option {
-	return Option{func(c *config) {
-		c.require(d >= 0, "WithStaleLimit was given a negative duration")
-		c.staleLimit = &d
-	}}
+	return Option{func(c *config) { c.staleLimit = c.duration("WithStaleLimit", d) }}
 }
 
 // WithFailureTTL sets how long a failure is remembered. With zero, it is not.
 func WithFailureTTL(d time.Duration) Option {
-	return Option{func(c *config) {
-		c.require(d >= 0, "WithFailureTTL was given a negative duration")
-		c.failureTTL = &d
-	}}
+	return Option{func(c *config) { c.failureTTL = c.duration("WithFailureTTL", d) }}
 }

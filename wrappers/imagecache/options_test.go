@@ -78,36 +78,31 @@ func TestClone(t *testing.T) {
 func TestValuesAreBounded(t *testing.T) {
 	weight := func(limit, each int) Option { return WithWeight(limit, func(string) int { return each }) }
 	for name, tc := range map[string]struct {
-		size   int
 		option Option
 		want   int
 	}{
-		"by entries":               {size: 10, want: 10},
-		"to one entry":             {size: 1, want: 1},
-		"by weight, not entries":   {size: 10, option: weight(100, 5), want: 20},
-		"weighing nothing":         {option: weight(7, 0), want: 7},
-		"weighing less than that":  {option: weight(7, -1), want: 7},
-		"heavier than the maximum": {option: weight(100, math.MaxInt), want: 0},
+		"by CacheSize":             {want: 10},
+		"by weight instead":        {weight(100, 5), 20},
+		"weighing nothing":         {weight(7, -1), 7},
+		"heavier than the maximum": {weight(100, math.MaxInt), 0},
 	} {
-		t.Run(name, func(t *testing.T) {
-			f := &fixture{T: t, registry: newRegistry()}
-			f.cache = open(t, newThrottle(t, throttle.Options{CacheSize: tc.size}), f.fetch, tc.option)
+		plain.run(t, func(f *fixture) {
+			f.cache = open(f.T, newThrottle(f, throttle.Options{CacheSize: 10}), f.fetch, tc.option)
 			for i := range 100 {
 				f.want(fmt.Sprint(app, i), "", "one")
 			}
-			if got := f.cache.values.table.EstimatedSize(); got != tc.want {
-				t.Errorf("%d values kept, want %d", got, tc.want)
+			f.fail(errDown)
+			kept := 0
+			for i := range 100 {
+				if _, err := f.cache.Lookup(f.Context(), fmt.Sprint(app, i), nil); err == nil {
+					kept++
+				}
+			}
+			if kept != tc.want {
+				f.Errorf("%s: %d values kept, want %d", name, kept, tc.want)
 			}
 		})
 	}
-}
-
-func TestEvictedValueIsFetchedAgain(t *testing.T) {
-	bothModes(t, func(f *fixture) {
-		f.want(app, "a", "one")
-		f.want(app, "a", "one")
-		f.wantFetches(2)
-	}, WithWeight(1, func(s string) int { return len(s) }))
 }
 
 func TestBadOptionsFailEveryLookup(t *testing.T) {

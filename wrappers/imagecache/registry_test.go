@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/goleak"
 
+	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
@@ -147,6 +148,7 @@ func newThrottle(t testing.TB, o throttle.Options) *throttle.Throttle {
 	if err != nil {
 		t.Fatal(err)
 	}
+	engine.Of(th).Seed(1)
 	return th
 }
 
