@@ -28,8 +28,8 @@ import "regexp"
 // own "retry quota exceeded".
 //
 // The work is linear and bounded. Classify visits 10,000 errors, and counts any
-// further ones as ordinary failures. It reads the first and last 32 KiB of a
-// message, and about 2 MiB in all. It does not ask for the message of an error
+// further ones as ordinary failures. It reads the first and last 16 KiB of a
+// message, and about 512 KiB in all. It does not ask for the message of an error
 // that holds a cycle or more than 256 others, since that call might never
 // return; the errors inside are still read.
 func Classify(err error) Signal {
@@ -56,7 +56,7 @@ func (c Classifier) Classify(err error) Signal {
 	if err == nil {
 		return Signal{}
 	}
-	w := treeWalk{Classifier: c, ancestors: map[error]bool{}}
+	w := treeWalk{Classifier: c}
 	root := w.visit(err)
 	w.read(&root)
 	return Signal{

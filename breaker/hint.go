@@ -7,129 +7,93 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 )
 
-// longestHint stands for any hint that does not fit in a Duration.
-const longestHint time.Duration = math.MaxInt64
+// hintLead matches the words before a hint. "Retrying in" is left out, since it
+// tells a client's plan. Its one group is for a field in milliseconds.
+var hintLead = regexp.MustCompile(`(?i)(?:(?:^|[\s{(\[,:])(?:` + strings.Join([]string{
+	`(?:retry|try(?: \w+){0,4} again|retry(?: \w+){0,4} (?:request|operation)|resets) (?:after|in|at|on)`,
+	`(?:rate|limit|quota|window) (?:will be |will )?reset (?:after|in|at|on)`,
+	`retry[-_]?after(?:_?seconds)?|retry[_ ]?delay|(?:x-)?ratelimit-reset`,
+	`((?:x-ms-)?retry[-_]?after[-_]?(?:in)?ms)`,
+	`(?:exceeded|limited|throttled|blocked) until|expected available in`,
+}, "|") + `)|(?:^|[:,.(]|please|must) *wait(?: for)?(?: at least)?):?[\s=\[{(][\s:=\[{(]*(?:seconds: +)?`)
 
-// hintLeads are the words before a hint, by the unit of a bare number after them.
-// "Retrying in" is left out: it tells a client's plan.
-var hintLeads = newPhrasebook(map[string][]string{
-	"s": {
-		"retry after|in|at",
-		"retry ~ request|operation|again after|in",
-		"try ~ again after|in|at",
-		"rate|limit|quota|window will? be? reset after|in|at|on",
-		"resets after|in|at|on",
-		"expected available in",
-		"retry-after|retry_after|retryafter|retryafterseconds|retry_after_seconds|retrydelay|retry_delay : seconds?",
-		"retry delay",
-		"x-ratelimit-reset|ratelimit-reset",
-		"exceeded|limited|throttled|blocked until",
-		"please|must wait for? at? least?",
-		"^ wait at? least?",
-	},
-	"ms": {"retry-after-ms|x-ms-retry-after-ms|retry_after_ms|retryafterms|retryafterinms"},
-})
-
-// textHints gathers the longest hints of a message.
-type textHints struct{ span, date time.Duration }
-
-func (h *textHints) collect(s statement) {
-	hintLeads.find(s, func(unit string, end int) {
-		if end == len(s) || s[end].text == quotedClass {
-			return
+// findHints returns the longest waits that a statement asks for, as a span and as a date.
+func findHints(statement string) (span, date time.Duration) {
+	const longestHint = 96 // bytes
+	for _, m := range hintLead.FindAllStringSubmatchIndex(statement, -1) {
+		unit := time.Second
+		if m[2] >= 0 {
+			unit = time.Millisecond
 		}
-		if d, isDate := parseHint(s[end].source, unit); isDate {
-			h.date = max(h.date, d)
+		rest := statement[m[1]:min(m[1]+longestHint, len(statement))]
+		if t, ok := parseDate(rest); ok {
+			date = max(date, time.Until(t))
 		} else {
-			h.span = max(h.span, d)
+			span = max(span, parseSpan(rest, unit))
 		}
-	})
+	}
+	return span, date
 }
-
-// best prefers a span to a date, which depends on two clocks agreeing.
-func (h *textHints) best() time.Duration { return cmp.Or(h.span, h.date) }
 
 var (
-	isoDate   = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d(?:\.\d+)?) ?(?:([+-]\d\d):?(\d\d))?`)
-	httpDate  = regexp.MustCompile(`^[A-Z][a-z]{2}, \d\d [A-Z][a-z]{2} \d{4} \d\d:\d\d:\d\d`)
-	clockSpan = regexp.MustCompile(`^(\d\d):(\d\d):(\d\d(?:\.\d+)?)(?:$|[^\w ]| [^A-Z+-])`) // as .NET writes it
-	// One part of "1m30s", "1 hour and 5 minutes" or "'10' seconds".
-	spanPart = regexp.MustCompile(`^(?:,? (?:and )?)?(\d+(?:\.\d+)?)['"]? ?([a-zA-Zµμ]+)`)
-	// A number that counts nothing else, as it does in "after 3 attempts".
-	bareNumber = regexp.MustCompile(`^(\d+(?:\.\d+)?)(?:$|[.:](?:\s|$)|[,;)\]}'"\\\r\n]| [^a-zA-Z0-9]| [\w-]+[=:])`)
+	isoDate  = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d(?:\.\d+)?) ?(?:([+-]\d\d):?(\d\d))?`)
+	httpDate = regexp.MustCompile(`^[A-Z][a-z]{2}, \d\d [A-Z][a-z]{2} \d{4} \d\d:\d\d:\d\d`)
+	// Nobody asks for a wait of thirty years, so this is a Unix time, perhaps in milliseconds.
+	unixTime = regexp.MustCompile(`^(\d{10})(?:\d{3})?\b`)
 )
 
-// parseHint parses the span, date or Unix time that s begins with. It returns
-// zero for anything else, and for the past.
-func parseHint(s, bareUnit string) (d time.Duration, isDate bool) {
-	const longestText = 96
-	s = strings.TrimSpace(s[:min(len(s), longestText)])
-	if t, ok := parseHintDate(s); ok {
-		return max(time.Until(t), 0), true
-	}
-	if d, ok := parseHintSpan(s); ok {
-		return d, false
-	}
-	m := bareNumber.FindStringSubmatch(s)
-	if m == nil {
-		return 0, false
-	}
-	// Nobody asks for a wait of thirty years: it is a Unix time.
-	switch n, _ := strconv.ParseFloat(m[1], 64); {
-	case n >= 1e9 && n < 1e11:
-		return max(time.Until(time.UnixMilli(int64(n*1000))), 0), true
-	case n >= 1e12 && n < 1e14:
-		return max(time.Until(time.UnixMilli(int64(n))), 0), true
-	}
-	return spanOf(m[1], bareUnit), false
-}
-
-// parseHintDate takes a date with no offset to be in UTC.
-func parseHintDate(s string) (time.Time, bool) {
+// parseDate parses the date that s begins with. One with no offset is in UTC.
+func parseDate(s string) (time.Time, bool) {
 	if m := isoDate.FindStringSubmatch(s); m != nil {
 		t, err := time.Parse(time.DateTime+" -0700", m[1]+" "+m[2]+" "+cmp.Or(m[3]+m[4], "+0000"))
 		return t, err == nil
+	}
+	if m := unixTime.FindStringSubmatch(s); m != nil {
+		seconds, err := strconv.ParseInt(m[1], 10, 64)
+		return time.Unix(seconds, 0), err == nil
 	}
 	t, err := time.Parse("Mon, 02 Jan 2006 15:04:05", httpDate.FindString(s))
 	return t, err == nil
 }
 
-func parseHintSpan(s string) (total time.Duration, ok bool) {
-	if m := clockSpan.FindStringSubmatch(s); m != nil && m[1] == "00" { // any other hour may be a time of day
-		return spanOf(m[2], "m") + spanOf(m[3], "s"), true
+var (
+	// One part of "1m30s", "1 hour and 5 minutes" or "(10) seconds".
+	spanPart = regexp.MustCompile(`^(?:,? (?:and )?)?(\d+(?:\.\d+)?)\)? ?(?i:(ns|[uµμ]s|ms|[smhd])|(millisecond|sec|second|min|minute|hr|hour|day)s?)(?:$|[^\pL-])`)
+	// A number that counts nothing else, as it does in "after 3 attempts".
+	bareNumber = regexp.MustCompile(`^(\d+(?:\.\d+)?)(?:$|[.:](?:\s|$)|[,;)\]}\r\n]| [^a-zA-Z0-9]| [\w-]+[=:])`)
+	// As .NET writes a span. Any other hour may be a time of day.
+	clockSpan = regexp.MustCompile(`^00:(\d\d):(\d\d(?:\.\d+)?)`)
+
+	spanUnits = map[string]time.Duration{
+		"ns": time.Nanosecond, "us": time.Microsecond, "µs": time.Microsecond, "μs": time.Microsecond,
+		"ms": time.Millisecond, "millisecond": time.Millisecond, "s": time.Second, "sec": time.Second, "second": time.Second,
+		"m": time.Minute, "min": time.Minute, "minute": time.Minute, "h": time.Hour, "hr": time.Hour, "hour": time.Hour,
+		"d": 24 * time.Hour, "day": 24 * time.Hour,
+	}
+)
+
+// parseSpan parses the span that s begins with, or returns zero.
+func parseSpan(s string, bareUnit time.Duration) time.Duration {
+	s = clockSpan.ReplaceAllString(s, "${1}m${2}s")
+	var total float64
+	add := func(number string, unit time.Duration) {
+		n, _ := strconv.ParseFloat(number, 64) // it has matched as a number
+		total += n * float64(unit)
 	}
 	for m := spanPart.FindStringSubmatch(s); m != nil; m = spanPart.FindStringSubmatch(s) {
-		unit, known := spanUnits[strings.ToLower(m[2])]
-		if !known {
-			break
-		}
-		total += min(spanOf(m[1], unit), longestHint-total)
-		s, ok = s[len(m[0]):], true
+		add(m[1], spanUnits[strings.ToLower(m[2]+m[3])])
+		s = s[len(strings.TrimRightFunc(m[0], isNoLetter)):]
 	}
-	// If the word goes on, it is a name.
-	return total, ok && wordLength("_"+s) == 1
+	if m := bareNumber.FindStringSubmatch(s); m != nil && total == 0 {
+		add(m[1], bareUnit)
+	}
+	return time.Duration(min(math.Round(total), float64(longestSpan)))
 }
 
-var spanUnits = map[string]string{
-	"ns": "ns", "us": "us", "µs": "us", "μs": "us",
-	"ms": "ms", "millisecond": "ms", "milliseconds": "ms",
-	"s": "s", "sec": "s", "secs": "s", "second": "s", "seconds": "s",
-	"m": "m", "min": "m", "mins": "m", "minute": "m", "minutes": "m",
-	"h": "h", "hr": "h", "hrs": "h", "hour": "h", "hours": "h",
-	"d": "d", "day": "d", "days": "d",
-}
+// longestSpan keeps a hint from overflowing.
+const longestSpan = 100 * 365 * 24 * time.Hour
 
-// spanOf takes a well-formed number, so the only error is an overflow.
-func spanOf(number, unit string) time.Duration {
-	times := time.Duration(1)
-	if unit == "d" {
-		unit, times = "h", 24
-	}
-	d, err := time.ParseDuration(number + unit)
-	if err != nil || d > longestHint/times {
-		return longestHint
-	}
-	return d * times
-}
+func isNoLetter(c rune) bool { return !unicode.IsLetter(c) }

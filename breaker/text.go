@@ -1,137 +1,131 @@
 package breaker
 
 import (
+	"cmp"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/httplimit"
 )
 
-// Marks stand in a message for the parts that need no reading.
+// Placeholders stand for the parts of a message that are not matched as text.
 const (
-	judgedMark  = "‹judged›"
-	refusalMark = "‹refusal›"
+	valuePlaceholder   = "‹value›"   // what a user may have written
+	pathPlaceholder    = "‹path›"    // a URL, an image reference, or anything else with a slash
+	causePlaceholder   = "‹cause›"   // the message of an error that has been classified already
+	refusalPlaceholder = "‹refusal›" // the same, for a RefusedError or an API server's refusal
 )
 
-// readText reports whether a message tells of an upstream's refusal, and any
-// hint in it. Statements are weighed apart, as each may be a different failure,
-// but a hint often comes on another line than the refusal.
-func readText(text string) (remote, kubernetes bool, hint time.Duration) {
-	var hints textHints
-	for s := range splitStatements(text) {
-		pro, con := weigh(s)
-		if pro > con {
-			own := isAPIServers(s)
-			remote, kubernetes = remote || !own, kubernetes || own
-		}
-		if con < firm {
-			hints.collect(s)
+var (
+	apiServerText = regexp.MustCompile(`Too many requests, please try again later\.|` +
+		`the server has received too many requests and has asked us to try again later`)
+	webhookText = regexp.MustCompile(`(admission|failed calling) webhook `)
+)
+
+// readText returns what a message says. Its statements are weighed apart, as each
+// may be a different failure, but a hint often comes on another line than the refusal.
+func readText(text string) finding {
+	var f finding
+	if !hasKeyword(text) {
+		return f
+	}
+	var span, date time.Duration
+	text, f.upstream, f.local = cutRefusals(text)
+	text = hideValues(text)
+	if !webhookText.MatchString(text) {
+		f.kubernetes = apiServerText.MatchString(text)
+		text = apiServerText.ReplaceAllString(text, causePlaceholder)
+	}
+	for _, statement := range splitStatements(text) {
+		words := normalize(statement)
+		f.remote = f.remote || saysThrottled(words)
+		if s, d := findHints(statement); (s > 0 || d > 0) && !otherCauses.MatchString(words) {
+			span, date = max(span, s), max(date, d)
 		}
 	}
-	return remote, kubernetes, hints.best()
+	// A date depends on two clocks agreeing, so a span is better.
+	f.hint = cmp.Or(span, date)
+	return f
 }
 
-// isAPIServers reports whether all that tells of throttling in s is in the words of
-// a Kubernetes API server or of client-go, and is not about a webhook.
-func isAPIServers(s statement) bool {
-	own := !relaysWebhook(s[0].source[:min(len(s[0].source), 1<<10)])
-	wording.find(s, func(e strength, end int) {
-		text := s[max(end-3, 0)].source
-		own = own && (e < 0 || strings.HasPrefix(text, "Too many requests, please try again later.") ||
-			strings.HasPrefix(text, "too many requests and has asked us to try again later"))
-	})
-	return own
+// saysOtherCause reports whether a message gives another reason for its 429.
+func saysOtherCause(text string) bool {
+	return otherCauses.MatchString(normalize(hideValues(text)))
 }
 
-func relaysWebhook(text string) bool {
-	return strings.Contains(text, `admission webhook "`) || strings.Contains(text, "failed calling webhook")
-}
+// flattenedRefusal matches a RefusedError's message, also if it was quoted again.
+var flattenedRefusal = regexp.MustCompile(refusedPrefix + `(?:("(?:[^"\\]|\\.)*")|\\+"([^"\\]*)\\+")?`)
 
-// saysNotLoad reports whether a message gives another reason for its 429.
-func saysNotLoad(text string) bool {
-	const opening = 1 << 10 // the reason comes early
-	for s := range splitStatements(text[:min(len(text), opening)]) {
-		if _, con := weigh(s); con == firm {
-			return true
-		}
-	}
-	return false
-}
-
-// cutRefusals replaces each flattened [RefusedError] with a mark, and returns
-// the first one's upstream.
+// cutRefusals replaces each flattened [RefusedError], and returns the first one's upstream.
 func cutRefusals(text string) (rest, upstream string, found bool) {
-	var b strings.Builder
-	for {
-		before, after, ok := strings.Cut(text, refusedPrefix)
-		if !ok {
-			break
-		}
-		end := 0
-		if escapes := len(after) - len(strings.TrimLeft(after, `\`)); strings.HasPrefix(after[escapes:], `"`) {
-			end = min(closingQuote(after, escapes)+1, len(after))
-		}
-		if !found {
-			upstream, found = unquoteAll(after[:end]), true
-		}
-		b.WriteString(before)
-		b.WriteString(" " + refusalMark + " ")
-		text = after[end:]
-	}
-	if !found {
+	m := flattenedRefusal.FindStringSubmatch(text)
+	if m == nil {
 		return text, "", false
 	}
-	return b.String() + text, upstream, true
+	upstream, _ = strconv.Unquote(m[1])
+	return flattenedRefusal.ReplaceAllString(text, " "+refusalPlaceholder+" "), cmp.Or(upstream, m[2]), true
 }
 
-// unquoteAll undoes a quoting and any number of escapings on top of it. It
-// returns "" for a string that was cut short.
-func unquoteAll(s string) string {
-	for range maxQuoteDepth * 2 {
-		if !strings.HasPrefix(s, `\`) {
-			break
+// splitStatements returns the lines of a message, and the members of a flattened
+// aggregate such as "[a, b]". A JSON body stays whole, and so does a line that ends
+// in a colon with the next.
+func splitStatements(text string) []string {
+	var statements []string
+	start, braces, lists := 0, 0, 0
+	var last rune // that is not a space
+	for i, c := range text {
+		switch {
+		case c == '{':
+			braces++
+		case c == '}' && braces > 0:
+			braces--
+		case c == '[':
+			lists++
+		case c == ']' && lists > 0:
+			lists--
+		case braces == 0 && (c == ';' || c == ',' && lists > 0 || c == '\n' && last != ':'):
+			statements, start = append(statements, text[start:i]), i+1
 		}
-		s, _ = strconv.Unquote(`"` + s + `"`)
-	}
-	s, _ = strconv.Unquote(s)
-	return s
-}
-
-const clipBytes = 32 << 10
-
-// clipText keeps both ends of a long message: a status comes before a body, and
-// a cause comes last. It leaves no part of a word or of a quoted value exposed.
-func clipText(text string) string {
-	if len(text) <= 2*clipBytes {
-		return text
-	}
-	const space = " \t\n"
-	head, tail := text[:clipBytes], text[len(text)-clipBytes:]
-	if i := strings.LastIndexAny(head, space); i >= 0 {
-		head = head[:i]
-	}
-	if i := strings.IndexAny(tail, space); i >= 0 {
-		tail = tail[len(strings.TrimSuffix(tail[:i], ":")):]
-	} else {
-		tail = ""
-	}
-	if countQuotes(head)%2 == 1 {
-		head += `"`
-	}
-	if countQuotes(tail)%2 == 1 {
-		tail = ` "` + tail
-	}
-	return head + "\n" + judgedMark + tail
-}
-
-// countQuotes counts the double quotes that are not escaped.
-func countQuotes(s string) (n int) {
-	for i := 0; i < len(s); i++ {
-		switch s[i] {
-		case '\\':
-			i++
-		case '"':
-			n++
+		if c > ' ' {
+			last = c
 		}
 	}
-	return n
+	return append(statements, text[start:])
+}
+
+// wordOrMark matches a word, or else one mark of punctuation. A name is one word, with
+// its dots, dashes and colons, so that no phrase can match a part of it.
+var wordOrMark = regexp.MustCompile(`(` + wordEdge + `(?:` + wordInside + `*` + wordEdge + `)?)|[^\s=]`)
+
+// normalize returns a statement as the patterns in wording.go expect it: in lower
+// case, with a space between words, and a colon for any punctuation and at both ends.
+// `Get: Code=SlowDown (try later)` becomes `: get: code ‹code›: try later: `.
+func normalize(statement string) string {
+	words := []byte(":")
+	for _, m := range wordOrMark.FindAllStringSubmatchIndex(statement, -1) {
+		word, afterPunctuation := statement[m[0]:m[1]], words[len(words)-1] == ':'
+		lower := strings.ToLower(word)
+		switch isPunctuation := m[2] < 0 || word == "-"; {
+		case isPunctuation && afterPunctuation:
+		case isPunctuation:
+			words = append(words, ':')
+		case httplimit.IsOtherCauseCode(word):
+			words = append(words, " ‹othercode›"...)
+		// Kubernetes names have no capitals and no underscores, and codes do.
+		case (word != lower || strings.Contains(word, "_")) && httplimit.IsThrottleCode(word),
+			// A registry's code is a valid name, so it counts only where a code stands.
+			word == "toomanyrequests" && (standsAsCode(statement[:m[0]]) || strings.HasPrefix(statement[m[1]:], ":")):
+			words = append(words, " ‹code›"...)
+		default:
+			words = append(words, " "+lower...)
+		}
+	}
+	return limitSetting.ReplaceAllString(strings.TrimSuffix(string(words), ":")+": ", " "+valuePlaceholder+"$1")
+}
+
+func standsAsCode(before string) bool {
+	trimmed := strings.TrimRight(before, " \t\n(=")
+	return before == "" || strings.HasSuffix(trimmed, ":") || strings.HasSuffix(trimmed, "code")
 }

@@ -127,6 +127,7 @@ func TestClassifyOrdinaryText(t *testing.T) {
 		{"a name before another limit", "job rate: limit exceeded"},
 		{"a role named for a code", "role ThrottlingException cannot be assumed"},
 		{"a kind", "no handler for apps.test/v1, Kind=Throttling"},
+		{"a kind that opens a message", "ClusterThrottle: the selector is empty"},
 		{"a field", "spec.rateLimited: Required value"},
 		{"a quoted value", `spec.note: Invalid value: "429 Too Many Requests": too long`},
 		{"a quoted value with quotes in it", `label "x\" status 429 \"y" is too long`},

@@ -11,108 +11,89 @@ import (
 
 // The comment on [Classify] states these limits.
 const (
-	maxTreeErrors    = 10_000
+	maxTreeErrors    = 10_000   // which also ends a cycle
 	maxPrintedErrors = 256      // under an error whose message is asked for
 	maxPrintedBytes  = 64 << 20 // wrappers may copy their cause's message on each call
-	maxReadBytes     = 2 << 20
+	maxReadBytes     = 512 << 10
 )
 
 // A finding is what one error, with everything under it, was found to hold.
 type finding struct {
+	local      bool // a RefusedError
 	kubernetes bool // an API server's own refusal
 	remote     bool // any other upstream's refusal
-	local      bool // a RefusedError
 	mixed      bool
-	otherCode  bool // a code that explains a 429, which a wrapper may hold
 	upstream   string
 	hint       time.Duration
 
-	// text is the error's message. unread is the same, with a mark in place of
-	// each part that has been judged already. Reading is put off until the top of
-	// a chain of wrappers, so that a message is read once and in its context.
+	// text is the error's message. unread is the same, with a placeholder for each
+	// part that has been classified already. Reading is put off until the top of a
+	// chain of wrappers, so that a message is read once and in its context.
 	text, unread string
 }
 
 func (f *finding) sent() bool      { return f.remote || f.kubernetes }
 func (f *finding) throttled() bool { return f.sent() || f.local }
 
-// mark returns what stands for the error's message once it has been judged.
-func (f *finding) mark() string {
+// markRead notes that nothing in the error's message is left to read.
+func (f *finding) markRead() {
+	f.unread = causePlaceholder
 	if f.throttled() && !f.remote {
-		return refusalMark
+		f.unread = refusalPlaceholder
 	}
-	return judgedMark
 }
 
 func (f *finding) add(g finding) {
-	f.remote = f.remote || g.remote
 	f.local = f.local || g.local
 	f.kubernetes = f.kubernetes || g.kubernetes
+	f.remote = f.remote || g.remote
 	f.mixed = f.mixed || g.mixed
-	f.otherCode = f.otherCode || g.otherCode
 	f.upstream = cmp.Or(f.upstream, g.upstream)
-	f.hint = max(f.hint, g.hint)
 }
 
 // A treeWalk is one pass over an error tree, from the leaves up: only after
 // seeing all that is under an error is it safe to ask for its message.
 type treeWalk struct {
 	Classifier
-	visited      int
-	cuts         int // branches left unvisited, for a cycle or for the limit
-	printedBytes int
-	readBytes    int
-	ancestors    map[error]bool // only pointers: other errors may not be hashable
+	visited, printedBytes, readBytes int
 }
 
 func (w *treeWalk) visit(err error) finding {
 	w.visited++
 	v := reflect.ValueOf(err)
-	isPointer := v.Kind() == reflect.Pointer
-	if err == nil || isPointer && v.IsNil() {
+	if v.Kind() == reflect.Pointer && v.IsNil() {
 		return finding{}
 	}
-	if isPointer {
-		if w.ancestors[err] {
-			w.cuts++
-			return finding{}
-		}
-		w.ancestors[err] = true
-		defer delete(w.ancestors, err)
-	}
-
-	visited, cuts := w.visited, w.cuts
-	var room [1]finding
-	members, partial := room[:0], false
+	visitedBefore := w.visited
+	var members []finding
 	for _, member := range unwrapAll(err) {
-		if partial = w.visited >= maxTreeErrors; partial {
-			w.cuts++
+		if w.visited >= maxTreeErrors {
 			break
 		}
 		if member != nil {
 			members = append(members, w.visit(member))
 		}
 	}
-	whole := w.cuts == cuts
+	whole := w.visited < maxTreeErrors
 
 	var text string
-	if whole && w.visited-visited <= maxPrintedErrors && w.printedBytes < maxPrintedBytes {
+	if whole && w.visited-visitedBefore <= maxPrintedErrors && w.printedBytes < maxPrintedBytes {
 		text = orZero(err.Error)
 		w.printedBytes += len(text)
 	}
 	f := w.combine(text, members)
-	f.mixed = f.mixed || partial
+	f.mixed = f.mixed || !whole
 	if v.Kind() == reflect.Slice && len(members) > 1 {
-		// A list has no words of its own, and may reword its members'.
-		f.unread = f.mark()
+		f.markRead() // a list has no words of its own, and may reword its members'
 	}
-	f.inspect(err)
+	w.inspect(&f, err)
 	if w.Match != nil && whole && !f.local && !strings.Contains(text, refusedPrefix) {
 		if s := w.Match(err); s.Throttled {
-			f.add(finding{remote: !s.Local && !s.Kubernetes && !f.kubernetes, kubernetes: s.Kubernetes, local: s.Local, mixed: s.Mixed, upstream: s.Upstream})
+			f.add(finding{local: s.Local, kubernetes: s.Kubernetes, mixed: s.Mixed, upstream: s.Upstream})
+			f.remote = f.remote || !f.local && !f.kubernetes
 			f.hint = cmp.Or(max(s.RetryAfter, 0), f.hint)
-			if s.Local {
-				f.unread = refusalMark
+			if s.Local || s.Kubernetes {
+				f.markRead()
 			}
 		}
 	}
@@ -130,13 +111,8 @@ func (w *treeWalk) combine(text string, members []finding) finding {
 	}
 	if f := members[0]; len(members) == 1 && f.text != "" {
 		// A cause that its wrapper put in quotes would pass for a user's value.
-		if i := strings.LastIndex(text, f.text); i >= 0 && countQuotes(text[:i])%2 == 0 {
-			if f.unread == f.text {
-				f.unread = text
-			} else {
-				f.unread = text[:i] + f.unread + text[i+len(f.text):]
-			}
-			f.text = text
+		if i := strings.LastIndex(text, f.text); i >= 0 && missingQuote(text[:i]) == "" {
+			f.text, f.unread = text, text[:i]+f.unread+text[i+len(f.text):]
 			return f
 		}
 	}
@@ -148,6 +124,7 @@ func (w *treeWalk) combine(text string, members []finding) finding {
 		m := &members[i]
 		w.read(m)
 		f.add(*m)
+		f.hint = max(f.hint, m.hint)
 		ordinary = ordinary || !m.throttled() && !endsRetries.MatchString(m.text)
 
 		before, _, found := strings.Cut(text[:min(len(text), clipBytes+len(m.text))], m.text)
@@ -165,28 +142,28 @@ func (w *treeWalk) combine(text string, members []finding) finding {
 	return f
 }
 
-// read judges what is still unread of f's message.
+// mayRead counts text against the limit on reading, and reports whether it is within it.
+func (w *treeWalk) mayRead(text string) bool {
+	w.readBytes += min(len(text), 2*clipBytes)
+	return w.readBytes <= maxReadBytes
+}
+
+// read classifies what is still unread of f's message.
 func (w *treeWalk) read(f *finding) {
-	if f.text != "" && w.readBytes < maxReadBytes {
-		w.readBytes += min(len(f.text), 2*clipBytes)
-		text, upstream, local := cutRefusals(clipText(f.unread))
-		remote, kubernetes, hint := readText(text)
-		f.add(finding{remote: remote, kubernetes: kubernetes, local: local, upstream: upstream})
+	if f.text != "" && w.mayRead(f.text) {
+		said := readText(clipText(f.unread))
+		f.add(said)
 		f.remote = f.remote || !f.kubernetes && w.matchesPattern(f.text)
-		f.hint = cmp.Or(f.hint, hint)
+		f.hint = cmp.Or(f.hint, said.hint)
 	}
 	if !f.sent() {
 		f.hint = 0
 	}
-	f.unread = f.mark()
+	f.markRead()
 }
 
 func (c Classifier) matchesPattern(text string) bool {
-	if len(c.Patterns) == 0 {
-		return false
-	}
-	text, _, _ = cutRefusals(clipText(text))
-	text = strings.ReplaceAll(text, refusalMark, "")
+	text = flattenedRefusal.ReplaceAllString(clipText(text), "")
 	return text != "" && slices.ContainsFunc(c.Patterns, func(p *regexp.Regexp) bool {
 		return p != nil && p.MatchString(text)
 	})

@@ -4,9 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"encoding/xml"
-	"maps"
+	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -18,7 +17,7 @@ import (
 const protobufMagic = "k8s\x00"
 
 // decode goes by the first bytes, since errors often have the wrong Content-Type.
-// A body that is malformed says nothing, and leaves the matter to the status.
+// It reads a body up to where it is cut short or malformed.
 func (r *Reply) decode(body []byte) {
 	switch body = bytes.TrimLeft(body, " \t\r\n\ufeff"); {
 	case bytes.HasPrefix(body, []byte(protobufMagic)):
@@ -30,56 +29,62 @@ func (r *Reply) decode(body []byte) {
 	case bytes.HasPrefix(body, []byte("<")):
 		type problem struct{ Code, Message string }
 		var doc struct {
-			problem           // S3 and Azure Storage
-			Error   []problem // AWS's query protocol
-			Errors  []problem `xml:"Errors>Error"` // EC2
+			problem         // S3 and Azure Storage
+			Error   problem // AWS's query protocol
+			EC2     problem `xml:"Errors>Error"`
 		}
 		_ = xml.Unmarshal(body, &doc)
-		for _, p := range slices.Concat([]problem{doc.problem}, doc.Error, doc.Errors) {
-			r.Codes, r.Messages = append(r.Codes, p.Code), append(r.Messages, p.Message)
-		}
+		r.Codes = []string{doc.Code, doc.Error.Code, doc.EC2.Code}
+		r.Messages = []string{doc.Message, doc.Error.Message, doc.EC2.Message}
 	case bytes.HasPrefix(body, []byte("{")), bytes.HasPrefix(body, []byte("[")):
-		// No struct fits, as "error" and "errors" may hold strings or objects.
-		var doc any
-		_ = json.Unmarshal(body, &doc)
-		r.readJSON("", doc)
+		r.readJSON(json.NewDecoder(bytes.NewReader(body)), "")
 	case utf8.Valid(body):
 		r.Messages = []string{string(bytes.TrimSpace(body))}
 	}
 }
 
-// readJSON keeps the values whose path is one where services put their own words.
-// A path is in lower case, and leaves out the indexes of lists.
-func (r *Reply) readJSON(path string, value any) {
-	if len(path) > len("/error/details/retrydelay") { // the longest that is read
-		return
+// readJSON reads one value, and reports whether it was whole. It goes token by
+// token, since json.Unmarshal gives nothing for the mere start of a document.
+func (r *Reply) readJSON(d *json.Decoder, path string) bool {
+	const longestPath = 64 // bounds the work on a body that is nested deep
+	token, err := d.Token()
+	if _, nested := token.(json.Delim); !nested {
+		if text, ok := token.(string); ok {
+			r.keep(path, text)
+		}
+		r.standby = r.standby || path == "/standby" && token == true // Vault
+		return err == nil
 	}
-	switch value := value.(type) {
-	case map[string]any:
-		for _, key := range slices.Sorted(maps.Keys(value)) {
-			r.readJSON(path+"/"+strings.ToLower(key), value[key])
+	for d.More() {
+		inner := path
+		if token == json.Delim('{') {
+			key, _ := d.Token() // an error here comes again from the value
+			inner = clip(path+"/"+strings.ToLower(fmt.Sprint(key)), longestPath)
 		}
-	case []any:
-		for _, member := range value {
-			r.readJSON(path, member)
+		if !r.readJSON(d, inner) {
+			return false
 		}
-	case bool:
-		r.standby = r.standby || value && path == "/standby" // Vault
-	case string:
-		switch path {
-		case "/__type": // AWS
-			r.Codes = append(r.Codes, bareCode(value))
-		case "/code", "/errorcode", "/error", "/type", "/error/code", "/error/type", "/errors/code", "/errors/type",
-			"/error/status", "/error/errors/reason", "/error/details/reason", // Google
-			"/details/causes/reason": // Kubernetes
-			r.Codes = append(r.Codes, value)
-		case "/message", "/detail", "/errors", "/error/message", "/errors/message":
-			r.Messages = append(r.Messages, value)
-		case "/error/details/retrydelay": // Google
-			r.delay = value
-		case "/documentation_url": // GitHub
-			r.docs = value
-		}
+	}
+	_, err = d.Token()
+	return err == nil
+}
+
+// keep keeps a value if its path, which leaves out the indexes of lists, is one
+// where services put their own words.
+func (r *Reply) keep(path, value string) {
+	switch path {
+	case "/__type": // AWS
+		r.Codes = append(r.Codes, bareCode(value))
+	case "/code", "/errorcode", "/error", "/type", "/error/code", "/error/type", "/errors/code", "/errors/type",
+		"/error/status", "/error/errors/reason", "/error/details/reason", // Google
+		"/details/causes/reason": // Kubernetes
+		r.Codes = append(r.Codes, value)
+	case "/message", "/detail", "/errors", "/error/message", "/errors/message":
+		r.Messages = append(r.Messages, value)
+	case "/error/details/retrydelay": // Google
+		r.delay = value
+	case "/documentation_url": // GitHub
+		r.docs = value
 	}
 }
 

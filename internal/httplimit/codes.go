@@ -25,20 +25,19 @@ func bareCode(code string) string {
 	return code[strings.LastIndexAny(code, "#.")+1:]
 }
 
+// Messages that stand in for a code.
 var (
-	// Of all the statuses, only a 503 is searched for a word, which Vault wraps in others.
-	overloaded     = regexp.MustCompile(`(^|\s)[Oo]verloaded($|[\s,]|\.($|\s))`)
+	kinesisRate    = regexp.MustCompile(`^Rate exceeded`)
+	cloudSQLRate   = regexp.MustCompile(`^Invalid request: Too many operations are being executed`)
+	primaryLimit   = regexp.MustCompile(`^API rate limit exceeded`)
 	secondaryLimit = regexp.MustCompile(`^You have (exceeded a secondary rate limit|triggered an abuse detection mechanism)`)
+	overloaded     = regexp.MustCompile(`(^|\s)[Oo]verloaded($|[\s,]|\.($|\s))`) // Vault wraps it in other words
 	// Kubernetes' blocked evictions and starting watch cache, and Vault's count of leases.
 	otherCause = regexp.MustCompile(`^Cannot evict pod|^storage is \(re\)initializing|lease count quota exceeded\s*$`)
 )
 
 func (r Reply) says(message *regexp.Regexp) bool {
 	return slices.ContainsFunc(r.Messages, message.MatchString)
-}
-
-func (r Reply) opensWith(opening string) bool {
-	return slices.ContainsFunc(r.Messages, func(message string) bool { return strings.HasPrefix(message, opening) })
 }
 
 // saysThrottled reports whether the service names throttling as the cause.
@@ -48,13 +47,13 @@ func (r Reply) saysThrottled() bool {
 		return true
 	case slices.Contains(codes, "LimitExceededException"):
 		// Kinesis means a rate by this code, and most of AWS a number of things.
-		return r.opensWith("Rate exceeded")
+		return r.says(kinesisRate)
 	case r.Status == http.StatusForbidden:
-		return r.opensWith("API rate limit exceeded") || slices.Contains(codes, "RESOURCE_EXHAUSTED") // GitHub, Google
+		return r.says(primaryLimit) || slices.Contains(codes, "RESOURCE_EXHAUSTED") // GitHub, Google
 	case r.Status == http.StatusServiceUnavailable:
 		return r.says(overloaded)
 	}
-	return r.opensWith("Invalid request: Too many operations are being executed") // Cloud SQL
+	return r.says(cloudSQLRate)
 }
 
 // isSecondaryLimit knows GitHub's limits on bursts, which have no code.
@@ -70,9 +69,11 @@ func (r Reply) HasOtherCause() bool {
 		(r.standby || r.says(otherCause) || slices.ContainsFunc(r.allCodes(), IsOtherCauseCode))
 }
 
-// AWS names a quota on things after the things, as in TooManyLabelsException.
-var quotaOnThings = regexp.MustCompile(`^(\w+(Quota|Limit)Exceeded|TooMany\w+)Exception$`)
-var aboutCalls = regexp.MustCompile(`Request|Call|Rate|Concurren|Attempt`)
+// AWS names a quota after what it counts, as in TooManyLabelsException.
+var (
+	awsQuota   = regexp.MustCompile(`^(\w+(Quota|Limit)Exceeded|TooMany\w+)Exception$`)
+	aboutCalls = regexp.MustCompile(`Request|Call|Rate|Concurren|Attempt`)
+)
 
 // IsOtherCauseCode reports whether an error code is one that comes with a 429 that
 // fewer requests would not cure.
@@ -81,7 +82,7 @@ func IsOtherCauseCode(code string) bool {
 	case "DisruptionBudget", "insufficient_quota", "billing_not_active": // Kubernetes, and an unpaid bill at OpenAI
 		return true
 	}
-	return strings.HasSuffix(code, "Exception") && quotaOnThings.MatchString(code) && !aboutCalls.MatchString(code) && !IsThrottleCode(code)
+	return awsQuota.MatchString(code) && !aboutCalls.MatchString(code) && !IsThrottleCode(code)
 }
 
 // IsThrottleCode reports whether an error code, such as ThrottlingException or
@@ -112,11 +113,12 @@ func IsThrottleCode(code string) bool {
 
 func isCapitalized(s string) bool { return s != "" && 'A' <= s[0] && s[0] <= 'Z' }
 
+// Classify finds a code in a text only if it holds one of that package's keywords.
 var codeStems = []string{
-	"throttle", "throttled", "throttling", "toomanyrequests", "toomanyrequestsreceived",
+	"throttled", "throttling", "toomanyrequests", "toomanyrequestsreceived",
 	"ratelimited", "ratelimitexceeded", "ratelimitreached", "rateexceeded", "requestlimitexceeded",
 	"throughputexceeded", "bandwidthlimitexceeded", "slowdown", "priorrequestnotcomplete", // AWS
-	"transactioninprogress", "throttledclient", "rateforcustomerexceeded", // AWS
+	"transactioninprogress", "dependencythrottle", "throttledclient", "rateforcustomerexceeded", // AWS
 	"serverbusy", "requestratetoolarge", // Azure
 	"dailylimitexceeded", "ratelimitexceededunreg", // Google
 	"graphqlratelimit", // GitHub

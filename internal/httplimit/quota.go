@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -105,17 +106,18 @@ func readField(h http.Header, now time.Time) []Quota {
 		return []Quota{q}
 	}
 	policies := map[string]string{}
-	for _, policy := range split(joined(h, "Ratelimit-Policy"), ",") {
-		policies[itemName(policy)] = policy
+	for _, policy := range listItem.FindAllStringSubmatch(joined(h, "Ratelimit-Policy"), -1) {
+		policies[strings.Trim(policy[1], `"`)] = policy[2]
 	}
 	var quotas []Quota
-	for _, item := range split(field, ",") {
-		policy := policies[itemName(item)]
+	for _, item := range listItem.FindAllStringSubmatch(field, -1) {
+		name := strings.Trim(item[1], `"`)
+		policy := policies[name]
 		q, ok := announcement{
-			name:      itemName(item),
+			name:      name,
 			limit:     parameter(policy, "q"),
-			remaining: parameter(item, "r"),
-			reset:     parameter(item, "t"),
+			remaining: parameter(item[2], "r"),
+			reset:     parameter(item[2], "t"),
 			window:    parameter(policy, "w"),
 			draft:     true,
 		}.quota(h, now)
@@ -162,31 +164,13 @@ func joined(h http.Header, name string) string {
 	return ""
 }
 
-// split cuts a structured field at each separator that is not inside quotes.
-func split(field, separators string) []string {
-	var parts []string
-	start, quoted := 0, false
-	for i := 0; i < len(field); i++ {
-		switch c := field[i]; {
-		case quoted && c == '\\':
-			i++
-		case c == '"':
-			quoted = !quoted
-		case !quoted && strings.IndexByte(separators, c) >= 0:
-			parts = append(parts, strings.TrimSpace(field[start:i]))
-			start = i + 1
-		}
-	}
-	return append(parts, strings.TrimSpace(field[start:]))
-}
-
-// itemName returns the name in an item such as `"daily";r=5`.
-func itemName(item string) string { return strings.Trim(split(item, ";")[0], `"`) }
+// listItem matches an item such as `"daily";r=5;t=60`, as its name and its parameters.
+var listItem = regexp.MustCompile(`("(?:[^"\\]|\\.)*"|[^\s;,]+)([^,]*)`)
 
 // parameter returns the value of the first key=value with the given key.
 func parameter(field, key string) string {
-	for _, part := range split(field, ";,") {
-		if k, value, _ := strings.Cut(part, "="); k == key {
+	for part := range strings.FieldsFuncSeq(field, func(c rune) bool { return c == ';' || c == ',' }) {
+		if value, ok := strings.CutPrefix(strings.TrimSpace(part), key+"="); ok {
 			return value
 		}
 	}

@@ -104,6 +104,7 @@ var refusals = []verdictCase{
 	{"AWS's milliseconds", 400, "X-Amzn-ErrorType: Throttling\nX-Amz-Retry-After: 2500", "", 2500 * time.Millisecond},
 	{"Kinesis", 400, "", `{"__type":"LimitExceededException","message":"Rate exceeded for stream orders"}`, 0},
 	{"a compressed body", 400, "Content-Encoding: gzip", gzipped(`{"__type":"ThrottlingException"}`), 0},
+	{"JSON that goes on past what is read", 400, "", `{"__type":"Throttling","message":"` + strings.Repeat("x", 3*maxBodyBytes) + `"}`, 0},
 	{"XML that goes on past what is read", 503, "", "<Error><Code>SlowDown</Code><Key>" + strings.Repeat("x", 3*maxBodyBytes), 0},
 
 	{"Google's reason", 403, "", `{"error":{"errors":[{"reason":"other"},{"reason":"userRateLimitExceeded"}],"code":403}}`, 0},

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"net/http"
 	"reflect"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -16,14 +15,14 @@ import (
 )
 
 // inspect adds what the type of err says, leaving aside the errors under it.
-func (f *finding) inspect(err error) {
+func (w *treeWalk) inspect(f *finding, err error) {
 	switch e := err.(type) {
 	case *RefusedError:
-		f.local, f.upstream, f.unread = true, e.Upstream, refusalMark
+		f.local, f.upstream, f.unread = true, e.Upstream, refusalPlaceholder
 	case apierrors.APIStatus:
-		f.inspectStatus(orZero(e.Status))
+		w.inspectStatus(f, orZero(e.Status))
 	default:
-		f.inspectReply(orZero(func() sdkReply { return replyOf(err) }))
+		w.inspectReply(f, orZero(func() sdkReply { return replyOf(err) }))
 	}
 }
 
@@ -31,7 +30,7 @@ func (f *finding) inspect(err error) {
 // caller's own breaker is half open.
 const halfOpenText = "too many requests"
 
-func (f *finding) inspectStatus(s metav1.Status) {
+func (w *treeWalk) inspectStatus(f *finding, s metav1.Status) {
 	status := int(s.Code)
 	if s.Reason == metav1.StatusReasonTooManyRequests {
 		status = http.StatusTooManyRequests
@@ -43,13 +42,13 @@ func (f *finding) inspectStatus(s metav1.Status) {
 	}
 	switch status {
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
-		f.inspectReply(sdkReply{Reply: httplimit.FromStatus(s, status, header)})
-		if f.remote && !relaysWebhook(s.Message) {
-			f.remote, f.kubernetes, f.unread = false, true, refusalMark
+		w.inspectReply(f, sdkReply{Reply: httplimit.FromStatus(s, status, header)})
+		if f.remote && !webhookText.MatchString(s.Message) {
+			f.remote, f.kubernetes, f.unread = false, true, refusalPlaceholder
 		}
 	case http.StatusNotFound, http.StatusConflict, http.StatusUnprocessableEntity:
 		// These repeat what the user wrote. Others may relay a registry's answer.
-		f.unread = judgedMark
+		f.unread = causePlaceholder
 	}
 }
 
@@ -61,15 +60,15 @@ type sdkReply struct {
 	saysSo     bool // by a gRPC detail or the name of its type
 }
 
-func (f *finding) inspectReply(r sdkReply) {
+func (w *treeWalk) inspectReply(f *finding, r sdkReply) {
 	now := time.Now()
+	opening := f.text[:min(len(f.text), 1<<10)] // another reason for a 429 comes early
 	// The wait is kept even if this is no refusal, as the text may show it to be one.
 	f.hint = cmp.Or(max(r.retryAfter, 0), r.Wait(now), f.hint)
-	f.otherCode = f.otherCode || slices.ContainsFunc(r.Codes, httplimit.IsOtherCauseCode)
 	switch {
-	case r.HasOtherCause(), f.otherCode && r.Status == http.StatusTooManyRequests, f.text == halfOpenText && !r.saysSo && !r.Refused(now):
-		f.unread = judgedMark
-	case (r.saysSo || r.Refused(now)) && !saysNotLoad(f.text):
+	case r.HasOtherCause(), f.text == halfOpenText && !r.saysSo && !r.Refused(now):
+		f.unread = causePlaceholder
+	case (r.saysSo || r.Refused(now)) && (!w.mayRead(opening) || !saysOtherCause(opening)):
 		// Whatever it lists are the details of one answer.
 		f.remote, f.mixed = true, false
 	}

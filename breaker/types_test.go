@@ -67,6 +67,7 @@ type (
 func (muteError) Error() string                 { return "no" }
 func (e statusMethodError) HTTPStatusCode() int { return e.status }
 func (e codeMethodError) ErrorCode() string     { return e.code }
+func (e *smithyError) Error() string            { return "https response error, " + e.Err.Error() }
 func (e *smithyError) Unwrap() error            { return e.Err }
 func (e grpcError) GRPCStatus() *rpcStatus      { return e.status }
 func (s *rpcStatus) Proto() *rpcStatus          { return s }
@@ -111,7 +112,7 @@ func TestClassifyTypes(t *testing.T) {
 		{"a wait on every answer", &googleError{Code: 403, Header: http.Header{"Retry-After": {"60"}, "X-Ratelimit-Remaining": {"399"}}}, Signal{}},
 		{"an AWS service quota under its 429", &smithyError{
 			Response: &smithyResponse{&http.Response{StatusCode: 429}},
-			Err:      codeMethodError{code: "ServiceQuotaExceededException"},
+			Err:      errors.New("ServiceQuotaExceededException: no"),
 		}, Signal{}},
 		{"a 403 with nothing left", &googleError{Code: 403, Header: http.Header{"X-Ratelimit-Remaining": {"0"}}}, throttled},
 		{"the code in one error and the header in another", &smithyError{
