@@ -3,162 +3,175 @@ package breaker
 import (
 	"cmp"
 	"errors"
-	"math/rand/v2"
 	"sync"
 	"time"
 
 	"github.com/sony/gobreaker/v2"
 
-	"github.com/reconcilethrottle/reconcile-throttle/internal/circuit"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
+)
+
+const (
+	// shareOfOutage is the length of a cooldown, as a share of the time that the breaker has been open.
+	shareOfOutage = 0.3
+	// shortRetryAfter is where a Retry-After begins to say something about an outage. Many services
+	// send one second whatever their trouble is.
+	shortRetryAfter = 2 * time.Second
 )
 
 // Options tunes a [Breaker]. Zero means the default.
 type Options struct {
-	// Threshold is the number of refusals in a row that open the breaker. A
-	// refusal with a hint opens it at once. The default is 3.
+	// Threshold is the number of refusals in a row that open the breaker. The default is 5.
 	Threshold int
-	// MinCooldown is the first cooldown, the step by which it grows after each
-	// refused probe, and the floor for hints. The default is 500ms.
+	// MinCooldown is the first cooldown. The default is 250ms.
 	MinCooldown time.Duration
-	// MaxCooldown is where the growth stops. The default is one hour.
+	// MaxCooldown is where the growth of cooldowns stops. The default is one hour.
 	MaxCooldown time.Duration
-	// MaxRetryAfter is the longest hint obeyed. The default is one hour.
-	MaxRetryAfter time.Duration
 }
 
-// State is the position of a [Breaker].
-type State int
-
-// The states of a [Breaker].
-const (
-	Closed   State = iota // work runs
-	Open                  // nothing runs until the cooldown is over
-	HalfOpen              // one probe runs at a time
-)
-
-// Breaker is a circuit breaker for rate limits. Refusals in a row open it. After
-// a cooldown it lets one probe through. A refused probe lengthens the cooldown;
-// a served one closes the breaker, and starts then come closer together with
-// each success until nothing holds them.
+// Breaker is a circuit breaker for rate limits. Refusals in a row open it. While it is open, one
+// probe may start after each cooldown. A served probe closes it, and a refused one lengthens the
+// cooldown in step with the outage.
 //
-// Ask Allow before the work, and report with exactly one of Served, Refused and
-// Unreached, passing the time given to Allow. That time is how work begun
-// before a trip is kept from closing or extending it.
+// Ask Allow before the work. Report with Served or Refused, passing the time that was given to
+// Allow, so that work which began before a trip neither closes nor extends it. Work that never
+// reached the upstream needs no report. Times have to come from [time.Now].
 //
-// A Breaker reads the wall clock when it is told of an outcome, so the times passed to
-// it have to come from [time.Now]. It cannot be driven by a clock of the caller's own;
-// in tests, use package testing/synctest.
+// gobreaker keeps the state and counts the refusals in a row. Its own time in the open state is
+// fixed, so the Breaker sets that to an instant and times the cooldowns itself.
 //
 // It is safe for concurrent use and starts no goroutine.
 type Breaker struct {
-	mu        sync.Mutex
-	threshold int
-	limits    circuit.Limits
-	random    *rand.Rand
-	circuit   circuit.Circuit
+	mu      sync.Mutex
+	options Options
+	states  *gobreaker.TwoStepCircuitBreaker[struct{}]
 
-	// run only counts the refusals in a row. gobreaker cannot own the states: its open time
-	// is fixed, so it cannot follow a Retry-After or grow, it cannot be opened from outside,
-	// and a probe that never reports would block it for ever.
-	run *gobreaker.CircuitBreaker[struct{}]
+	cooldown time.Duration // positive while open
+	recent   time.Duration // what is left of the last cooldown, where the next outage starts
+	opened   time.Time     // when the outage began
+	tripped  time.Time     // work that began by then is out of date
+	last     time.Time     // the latest trip or probe, from which the cooldown runs
+	forced   bool          // whether the refusal being recorded has to trip, whatever the count
 }
 
 // New returns a closed Breaker.
 func New(o Options) *Breaker {
-	b := &Breaker{
-		random: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
-		run:    gobreaker.NewCircuitBreaker[struct{}](gobreaker.Settings{ReadyToTrip: func(gobreaker.Counts) bool { return false }}),
-	}
+	b := &Breaker{}
 	b.Update(o)
+	b.Close()
 	return b
 }
 
-// Update changes the options. A cooldown under way is cut to the new bounds.
+// Update changes the options. A cooldown under way is cut to the new maximum.
 func (b *Breaker) Update(o Options) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.threshold = cmp.Or(max(o.Threshold, 0), defaults.BreakerThreshold)
-	b.limits.MaxCooldown = cmp.Or(max(o.MaxCooldown, 0), max(o.MinCooldown, defaults.BreakerMaxCooldown))
-	b.limits.MinCooldown = min(cmp.Or(max(o.MinCooldown, 0), defaults.BreakerMinCooldown), b.limits.MaxCooldown)
-	b.limits.MaxRetryAfter = cmp.Or(max(o.MaxRetryAfter, 0), defaults.BreakerMaxRetryAfter)
-	b.circuit.Limit(time.Now(), b.limits)
-}
-
-// State returns the breaker's position at the given time.
-func (b *Breaker) State(now time.Time) State {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	switch {
-	case b.circuit.Closed():
-		return Closed
-	case now.Before(b.circuit.Until()):
-		return Open
-	}
-	return HalfOpen
-}
-
-// ReadyAt returns when Allow will say yes if no report comes first. The time
-// may be in the past.
-func (b *Breaker) ReadyAt() time.Time {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.circuit.ReadyAt()
+	b.options.Threshold = cmp.Or(max(o.Threshold, 0), defaults.BreakerThreshold)
+	b.options.MaxCooldown = cmp.Or(max(o.MaxCooldown, 0), max(o.MinCooldown, defaults.BreakerMaxCooldown))
+	b.options.MinCooldown = min(cmp.Or(max(o.MinCooldown, 0), defaults.BreakerMinCooldown), b.options.MaxCooldown)
+	b.cooldown = min(b.cooldown, b.options.MaxCooldown)
 }
 
 // Allow reports whether work may start now, and if so counts it as started.
 func (b *Breaker) Allow(now time.Time) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if now.Before(b.circuit.ReadyAt()) {
+	if b.cooldown > 0 && now.Before(b.last.Add(b.cooldown)) {
 		return false
 	}
-	b.circuit.Start(now)
+	b.last = now
 	return true
+}
+
+// Cooldown returns the time between probes, or zero if the breaker is closed.
+func (b *Breaker) Cooldown() time.Duration {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.cooldown
+}
+
+// Run returns the number of refusals in a row since the last trip.
+func (b *Breaker) Run() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return int(b.states.Counts().ConsecutiveFailures)
+}
+
+// Counts reports whether the outcome of work that began at the given time still counts.
+func (b *Breaker) Counts(started time.Time) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return started.After(b.tripped)
 }
 
 // Served reports that the upstream answered with anything but a refusal.
 func (b *Breaker) Served(started time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !started.Before(b.circuit.Until()) {
-		b.count(nil)
-		b.circuit.Served(time.Now(), b.limits)
+	if started.After(b.tripped) && b.recordLocked(nil) == gobreaker.StateClosed {
+		b.recent = cmp.Or(b.cooldown, b.recent) / 2
+		b.cooldown = 0
 	}
 }
 
-// Refused reports a refusal, with the upstream's hint or zero. It returns
-// whether that began a cooldown.
-func (b *Breaker) Refused(started time.Time, hint time.Duration) bool {
+// Refused reports a refusal, and returns whether that began a cooldown. A Retry-After may be about
+// that one request, so cooldowns only double towards it. They never pass it.
+func (b *Breaker) Refused(now, started time.Time, retryAfter time.Duration) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if started.Before(b.circuit.Until()) || b.count(errRefused) < b.threshold && hint <= 0 && b.circuit.Closed() {
+	if !started.After(b.tripped) || b.recordLocked(errRefused) == gobreaker.StateClosed {
 		return false
 	}
-	b.circuit.Open(time.Now(), hint, b.limits, b.random)
+	cooldown := b.cooldown
+	if cooldown == 0 {
+		// An outage that comes back soon after a served probe goes on from where it was.
+		cooldown, b.opened = b.recent, now.Add(-time.Duration(float64(b.recent)/shareOfOutage))
+	} else if outage := now.Sub(b.opened); retryAfter >= shortRetryAfter {
+		cooldown = max(cooldown, outage)
+	} else {
+		cooldown = max(cooldown, time.Duration(shareOfOutage*float64(outage)))
+	}
+	if retryAfter >= shortRetryAfter {
+		cooldown = min(cooldown, retryAfter)
+	}
+	b.coolLocked(now, cooldown)
 	return true
 }
 
-// Unreached reports work that says nothing about the upstream, because it
-// panicked or made no call. If it was the probe, another may start.
-func (b *Breaker) Unreached(started time.Time) {
+// Open begins an outage with the given cooldown, for a caller that knows better than the count.
+func (b *Breaker) Open(now time.Time, cooldown time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.circuit.Release(started)
+	b.forced = true
+	b.recordLocked(errRefused)
+	b.forced, b.opened = false, now
+	b.coolLocked(now, cooldown)
 }
 
-// Trip opens the breaker until the given time, or keeps it open until then, on
-// knowledge from elsewhere. It never shortens a cooldown.
-func (b *Breaker) Trip(until time.Time) {
+// Close ends the cooldown. Work that began before the last trip stays out of date.
+func (b *Breaker) Close() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.circuit.OpenUntil(time.Now(), until, b.limits)
+	b.cooldown = 0
+	// gobreaker cannot be closed from outside, so a new one takes its place.
+	b.states = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
+		Timeout:     time.Nanosecond,
+		ReadyToTrip: func(c gobreaker.Counts) bool { return b.forced || int(c.ConsecutiveFailures) >= b.options.Threshold },
+	})
+}
+
+func (b *Breaker) coolLocked(now time.Time, cooldown time.Duration) {
+	b.cooldown = min(max(cooldown, b.options.MinCooldown), b.options.MaxCooldown)
+	b.tripped, b.last = now, now
 }
 
 var errRefused = errors.New("refused")
 
-// count records an outcome, and returns the number of refusals in a row.
-func (b *Breaker) count(outcome error) int {
-	_, _ = b.run.Execute(func() (struct{}, error) { return struct{}{}, outcome })
-	return int(b.run.Counts().ConsecutiveFailures)
+// recordLocked takes both of gobreaker's steps at once, because a probe that took the first step
+// and never reported would block it for ever.
+func (b *Breaker) recordLocked(outcome error) gobreaker.State {
+	if done, err := b.states.Allow(); err == nil {
+		done(outcome)
+	}
+	return b.states.State()
 }

@@ -9,21 +9,22 @@ import (
 )
 
 func ExampleBreaker() {
-	b := breaker.New(breaker.Options{})
-	call := func() error { return errors.New("429 Too Many Requests, retry after 30s") }
+	b := breaker.New(breaker.Options{Threshold: 2, MinCooldown: time.Minute})
+	call := func() error { return errors.New("429 Too Many Requests") }
 
-	for range 2 {
-		now := time.Now()
-		if !b.Allow(now) {
-			fmt.Println("held back")
+	for range 3 {
+		started := time.Now()
+		if !b.Allow(started) {
+			fmt.Println("held back for", b.Cooldown())
 		} else if signal := breaker.Classify(call()); signal.Throttled {
-			b.Refused(now, signal.RetryAfter)
+			b.Refused(time.Now(), started, signal.RetryAfter)
 			fmt.Println("refused")
 		} else {
-			b.Served(now)
+			b.Served(started)
 		}
 	}
 	// Output:
 	// refused
-	// held back
+	// refused
+	// held back for 1m0s
 }

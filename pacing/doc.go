@@ -2,12 +2,10 @@
 //
 //   - [Pause] spaces out the items of one pool of workers.
 //   - [Rate] is a limit that you know.
-//   - [Adaptive] is a limit that nobody told you, learned from refusals.
-//   - [Slots] caps running work, and makes its owners take turns.
+//   - [Pacer] is a limit that nobody told you, learned from refusals.
 //
-// The types only keep accounts. They never sleep or start a goroutine, and
+// The types only keep accounts. They never sleep or start a goroutine, and they
 // compute their state from the time passed in, so a caller can ask several of
-// them with ReadyAt and then Take from all or from none. Every zero value lets
-// all work through. None is safe for concurrent use: guard them with the lock
-// that makes that decision atomic.
+// them with ReadyAt and then Take from all or from none. None is safe for
+// concurrent use: guard them with the lock that makes that decision atomic.
 package pacing

@@ -1,44 +1,41 @@
 package pacing
 
-import (
-	"time"
+import "time"
 
-	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
-)
-
-// Pause keeps the starts in one pool of workers a gap apart, and makes each
-// worker rest for that gap after an item.
+// Pause keeps the starts in one pool of workers a gap apart, and makes each worker rest for that
+// gap after an item. The zero value lets all work through.
 type Pause struct {
-	// Gap may be changed at any time, and then applies to rests under way.
+	// Gap may be changed at any time, and then applies to the waits under way.
 	Gap time.Duration
 
 	started  time.Time
-	finished []time.Time // of the workers that may still be resting, oldest first
+	finished []time.Time // when each idle worker ended its last item, oldest first
 }
 
-// ReadyAt returns when one of the idle workers may start an item. The time may
-// be in the past.
-func (p *Pause) ReadyAt(idle int) time.Time {
+// Claim takes the worker that has been idle the longest, and returns when it ended its last item.
+func (p *Pause) Claim() (idleSince time.Time) {
+	if len(p.finished) > 0 {
+		idleSince, p.finished = p.finished[0], p.finished[1:]
+	}
+	return idleSince
+}
+
+// ReadyAt returns when a worker that has been idle since the given time may start an item.
+func (p *Pause) ReadyAt(idleSince time.Time) time.Time {
 	if p.Gap <= 0 {
 		return time.Time{}
 	}
-	since := p.started
-	if i := len(p.finished) - max(idle, 1); i >= 0 {
-		since = times.Later(since, p.finished[i])
+	if idleSince.After(p.started) {
+		return idleSince.Add(p.Gap)
 	}
-	return since.Add(p.Gap)
+	return p.started.Add(p.Gap)
 }
 
 // Take records the start of an item.
-func (p *Pause) Take(now time.Time) {
-	p.started = now
-}
+func (p *Pause) Take(now time.Time) { p.started = now }
 
-// Rest records the end of an item.
-func (p *Pause) Rest(now time.Time) {
-	for len(p.finished) > 0 && now.Sub(p.finished[0]) >= p.Gap {
-		p.finished = p.finished[1:]
-	}
+// Finish records the end of an item.
+func (p *Pause) Finish(now time.Time) {
 	if p.Gap > 0 {
 		p.finished = append(p.finished, now)
 	}

@@ -1,15 +1,14 @@
 package pacing
 
 import (
+	"math"
 	"time"
 
 	"golang.org/x/time/rate"
-
-	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
 )
 
-// Rate is a token bucket. Turns are taken when work starts and never reserved
-// for a backlog, so a new limit applies at once to all who wait.
+// Rate is a token bucket on x/time/rate. A turn is taken when work starts and is never reserved
+// for a backlog, so a new limit applies at once to all who wait. The zero value lets all work through.
 type Rate struct {
 	limiter *rate.Limiter // nil without a limit
 }
@@ -36,7 +35,7 @@ func (r *Rate) QPS() float64 {
 	return float64(r.limiter.Limit())
 }
 
-// ReadyAt returns the time of the next turn, which may be in the past.
+// ReadyAt returns the time of the next turn, or the zero time if that is now.
 func (r *Rate) ReadyAt(now time.Time) time.Time {
 	if r.limiter == nil {
 		return time.Time{}
@@ -46,10 +45,10 @@ func (r *Rate) ReadyAt(now time.Time) time.Time {
 	if missing < rounding {
 		return time.Time{}
 	}
-	return now.Add(times.Seconds(missing / r.QPS()))
+	return now.Add(Gap(r.QPS() / missing))
 }
 
-// Take uses the next turn. One taken early is a debt that delays later turns.
+// Take uses the next turn. One that is taken early is a debt that delays later turns.
 func (r *Rate) Take(now time.Time) {
 	if r.limiter != nil {
 		r.limiter.ReserveN(now, 1)
@@ -62,4 +61,11 @@ func (r *Rate) Refund(now time.Time) {
 		// Reservation.Cancel refunds nothing once the turn's time has passed.
 		r.limiter.ReserveN(now, -1)
 	}
+}
+
+// Gap returns the time between two starts at a rate. It rounds up, so that the turn has come when
+// the wait is over, and it stops at a year, so that a tiny rate cannot overflow.
+func Gap(qps float64) time.Duration {
+	const year = 365 * 24 * time.Hour
+	return time.Duration(math.Ceil(min(float64(time.Second)/qps, float64(year))))
 }

@@ -15,6 +15,9 @@ import (
 // Each field before Logger is also a flag and an environment variable: see
 // [Options.BindFlags] and [Options.LoadEnv].
 type Options struct {
+	// Observe holds nothing and changes no result. The status, the metrics and the log
+	// say what would have been held.
+	Observe bool
 	// Pause is how far apart the starts in one controller are, and how long a
 	// worker rests after an item.
 	Pause time.Duration
@@ -26,18 +29,27 @@ type Options struct {
 	QPS float64
 	// Burst is how many starts QPS allows at once after a lull. The default is 1.
 	Burst int
+	// MinInterval is the shortest time between two starts of one key. An event that
+	// comes sooner runs the key when the time is up.
+	MinInterval time.Duration
+	// ErrorBackoff is the first delay after an ordinary error, in place of the
+	// workqueue's own. It doubles with each further error, up to 1000s.
+	ErrorBackoff time.Duration
 	// Controllers holds overrides, by the name given to the wrapper.
 	Controllers map[string]ControllerOptions
-	// Upstreams holds known ceilings, by name or host.
+	// Upstreams holds known limits, by name, host or pattern. In a pattern such as
+	// "*.cloud.example" a star stands for one label or more, and "*" for every host.
+	// Each upstream gets limits of its own, from the most specific entry that matches.
 	Upstreams map[string]UpstreamOptions
 
 	// BreakerDisabled turns the breakers off. Refused keys then back off singly.
 	BreakerDisabled bool
 	// BreakerThreshold is the number of keys, refused in a row, that open a breaker.
-	// It takes more where refusals come at random. The default is 3.
+	// It takes more where refusals come at random. The default is 5, or the number of
+	// workers if that is lower, and 3 at least.
 	BreakerThreshold int
-	// BreakerMinCooldown is the first cooldown, and the step by which it grows.
-	// The default is 500ms.
+	// BreakerMinCooldown is the first cooldown, and the shortest Retry-After obeyed.
+	// The default is 250ms.
 	BreakerMinCooldown time.Duration
 	// BreakerMaxCooldown is the longest cooldown. The default is one hour.
 	BreakerMaxCooldown time.Duration
@@ -91,20 +103,29 @@ type Options struct {
 
 // ControllerOptions overrides [Options] for one controller. Zero inherits.
 type ControllerOptions struct {
-	Workers int
-	Pause   time.Duration
+	Workers      int
+	Pause        time.Duration
+	MinInterval  time.Duration
+	ErrorBackoff time.Duration
 	// Upstream answers for the controller's throttling errors that no Transport,
 	// Do or cache has seen. Without one, controllers share "default".
 	Upstream string
 }
 
-// UpstreamOptions is a known ceiling for one upstream. A lower limit is still
-// learned.
+// UpstreamOptions are the known limits of one upstream. A lower rate is still learned.
+//
+// They count requests where Transport or Do sees them. Otherwise they count the reconciles
+// that have this upstream as their own, or name it through wrappers.WithUpstreamOf.
 type UpstreamOptions struct {
-	// QPS counts calls where Transport or Do sees them, and otherwise the
-	// reconciles of the controllers that have this upstream as their own. A reconcile
-	// that has made one call waits in place for the tokens of the rest.
+	// QPS is the most requests a second.
 	QPS float64
 	// Burst is how many QPS allows at once after a lull. The default is 1.
 	Burst int
+	// MaxInFlight is the most requests that wait for an answer at once.
+	MaxInFlight int
+	// TenantQPS is the most requests a second for each tenant.
+	TenantQPS float64
+	// Reserve is the share of an announced quota to leave unspent, from 0 to under 1.
+	// In a flag or a variable it is a percentage, such as 20%.
+	Reserve float64
 }

@@ -35,15 +35,20 @@ func attributeOf[T any, V comparable](k kind[V], at func(*T) *V) attribute[T] {
 }
 
 var controllerOverrides = overrides(map[string]attribute[ControllerOptions]{
-	"workers":  attributeOf(counts, func(c *ControllerOptions) *int { return &c.Workers }),
-	"pause":    attributeOf(durations, func(c *ControllerOptions) *time.Duration { return &c.Pause }),
-	"upstream": attributeOf(plainNames, func(c *ControllerOptions) *string { return &c.Upstream }),
-})
+	"workers":       attributeOf(counts, func(c *ControllerOptions) *int { return &c.Workers }),
+	"pause":         attributeOf(durations, func(c *ControllerOptions) *time.Duration { return &c.Pause }),
+	"min-interval":  attributeOf(durations, func(c *ControllerOptions) *time.Duration { return &c.MinInterval }),
+	"error-backoff": attributeOf(durations, func(c *ControllerOptions) *time.Duration { return &c.ErrorBackoff }),
+	"upstream":      attributeOf(plainNames, func(c *ControllerOptions) *string { return &c.Upstream }),
+}, plainNames.check)
 
 var upstreamCeilings = overrides(map[string]attribute[UpstreamOptions]{
-	"qps":   attributeOf(rates, func(u *UpstreamOptions) *float64 { return &u.QPS }),
-	"burst": attributeOf(counts, func(u *UpstreamOptions) *int { return &u.Burst }),
-})
+	"qps":           attributeOf(rates, func(u *UpstreamOptions) *float64 { return &u.QPS }),
+	"burst":         attributeOf(counts, func(u *UpstreamOptions) *int { return &u.Burst }),
+	"max-in-flight": attributeOf(counts, func(u *UpstreamOptions) *int { return &u.MaxInFlight }),
+	"tenant-qps":    attributeOf(rates, func(u *UpstreamOptions) *float64 { return &u.TenantQPS }),
+	"reserve":       attributeOf(shares, func(u *UpstreamOptions) *float64 { return &u.Reserve }),
+}, checkPattern)
 
 var errNotAName = fmt.Errorf("must be a name or a host, not a URL, in at most %d bytes of UTF-8", names.MaxLength)
 
@@ -53,22 +58,34 @@ var plainNames = kind[string]{
 		if names.Clean(name) != name {
 			return errNotAName
 		} else if strings.ContainsAny(name, "*=") {
-			return errors.New(`must have no "*" or "=": there are no wildcards, and entries are separated by ";"`)
+			return errors.New(`must have no "*" or "=": patterns are for throttle-upstream only, and entries are separated by ";"`)
 		}
 		return nil
 	},
 	format: func(name string) string { return name },
 }
 
+// checkPattern accepts a name in which stars stand for whole labels.
+func checkPattern(name string) error {
+	host, _, _ := strings.Cut(name, ":")
+	for label := range strings.SplitSeq(host, ".") {
+		if label != "*" && strings.Contains(label, "*") {
+			return errors.New(`must have a "*" only in place of whole labels, as in *.cloud.example`)
+		}
+	}
+	return plainNames.check(strings.ReplaceAll(host, "*", "x") + name[len(host):])
+}
+
 // overrides is the kind of a list such as "a:x=1,y=2;b:x=3".
-func overrides[T any](attributes map[string]attribute[T]) kind[map[string]T] {
-	t := overrideTable[T]{attributes, slices.Sorted(maps.Keys(attributes))}
+func overrides[T any](attributes map[string]attribute[T], checkName func(string) error) kind[map[string]T] {
+	t := overrideTable[T]{attributes, slices.Sorted(maps.Keys(attributes)), checkName}
 	return kind[map[string]T]{name: "list", parse: t.parse, check: t.check, format: t.format, merge: t.merge}
 }
 
 type overrideTable[T any] struct {
 	attributes map[string]attribute[T]
 	keys       []string
+	checkName  func(string) error
 }
 
 func (t overrideTable[T]) parse(text string) (map[string]T, error) {
@@ -115,7 +132,7 @@ func (t overrideTable[T]) check(all map[string]T) error {
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		if name == "" {
 			faults = append(faults, errors.New("a name is empty"))
-		} else if err := plainNames.check(name); err != nil {
+		} else if err := t.checkName(name); err != nil {
 			faults = append(faults, fmt.Errorf("%s %w", quote(name), err))
 		}
 		for _, key := range t.keys {

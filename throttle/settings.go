@@ -9,8 +9,8 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
 )
 
-// setting is one row of the table from which the flags, the variables, the
-// validation and the options page are all made.
+// setting is one row of the table from which the flags, the variables and the
+// validation are all made.
 type setting struct {
 	name     string
 	field    field
@@ -21,6 +21,11 @@ type setting struct {
 }
 
 var settings = []setting{
+	{
+		name: "observe", field: switches.of(func(o *Options) *bool { return &o.Observe }),
+		fallback: "false", example: "true",
+		usage: "Hold nothing, and only report what would have been held",
+	},
 	{
 		name: "pause", field: durations.of(func(o *Options) *time.Duration { return &o.Pause }),
 		fallback: "none", example: "500ms",
@@ -47,14 +52,24 @@ var settings = []setting{
 		usage: "Starts that qps allows at once after a lull",
 	},
 	{
+		name: "min-interval", field: durations.of(func(o *Options) *time.Duration { return &o.MinInterval }),
+		fallback: "none", example: "10s",
+		usage: "Shortest time between two starts of one key",
+	},
+	{
+		name: "error-backoff", field: durations.of(func(o *Options) *time.Duration { return &o.ErrorBackoff }),
+		fallback: "the workqueue's own", example: "30s",
+		usage: "First delay after an ordinary error, which then doubles",
+	},
+	{
 		name: "controller", field: controllerOverrides.of(func(o *Options) *map[string]ControllerOptions { return &o.Controllers }),
 		fallback: "none", example: "nodepool:workers=5,pause=200ms,upstream=aws",
-		usage: "Overrides of workers (not live), pause and upstream, by controller name",
+		usage: "Overrides of workers, pause, min-interval, error-backoff and upstream, by controller name",
 	},
 	{
 		name: "upstream", field: upstreamCeilings.of(func(o *Options) *map[string]UpstreamOptions { return &o.Upstreams }),
 		fallback: "learned", example: "quay.io:qps=5,burst=10",
-		usage: "A known ceiling, by upstream name or host",
+		usage: "Known limits (qps, burst, max-in-flight, tenant-qps, reserve), by upstream name, host or pattern",
 	},
 	{
 		name: "breaker-disabled", field: switches.of(func(o *Options) *bool { return &o.BreakerDisabled }),
@@ -63,18 +78,18 @@ var settings = []setting{
 	},
 	{
 		name: "breaker-threshold", field: counts.of(func(o *Options) *int { return &o.BreakerThreshold }),
-		fallback: fmt.Sprint(defaults.BreakerThreshold), example: "5",
-		usage: "Keys refused in a row that open a breaker; two are enough if each gets a Retry-After",
+		fallback: "5, or 3 to 4 with fewer workers", example: "10",
+		usage: "Keys refused in a row that open a breaker",
 	},
 	{
 		name: "breaker-min-cooldown", field: durations.of(func(o *Options) *time.Duration { return &o.BreakerMinCooldown }),
 		fallback: formatDuration(defaults.BreakerMinCooldown), example: "2s",
-		usage: "First cooldown, the step by which it grows, and the shortest Retry-After obeyed",
+		usage: "First cooldown, and the shortest Retry-After obeyed",
 	},
 	{
 		name: "breaker-max-cooldown", field: durations.of(func(o *Options) *time.Duration { return &o.BreakerMaxCooldown }),
 		fallback: formatDuration(defaults.BreakerMaxCooldown), example: "5m",
-		usage: "Longest cooldown without a Retry-After",
+		usage: "Longest cooldown",
 	},
 	{
 		name: "breaker-max-retry-after", field: durations.of(func(o *Options) *time.Duration { return &o.BreakerMaxRetryAfter }),

@@ -16,8 +16,17 @@ import (
 
 // BindFlags adds a flag --throttle-NAME for each setting. The flag set may be
 // handed to pflag with AddGoFlagSet. An empty value leaves a setting alone.
-func (o *Options) BindFlags(fs *flag.FlagSet) {
+func (o *Options) BindFlags(fs *flag.FlagSet) { o.bind(fs, true) }
+
+// BindCoreFlags is [Options.BindFlags] without the cache- and log- flags, for a binary
+// that uses neither the image cache nor package logging.
+func (o *Options) BindCoreFlags(fs *flag.FlagSet) { o.bind(fs, false) }
+
+func (o *Options) bind(fs *flag.FlagSet, all bool) {
 	for i, s := range settings {
+		if !all && (strings.HasPrefix(s.name, "cache-") || strings.HasPrefix(s.name, "log-")) {
+			continue
+		}
 		// Package flag takes the word in backquotes for the kind of value.
 		usage := fmt.Sprintf("%s. Default: %s. Variable: %s=`%s`.", s.usage, s.fallback, s.variable(), s.field.kind)
 		if s.field.kind == switches.name {

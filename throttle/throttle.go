@@ -43,12 +43,8 @@ func New(o Options) (*Throttle, error) {
 	if err != nil {
 		return nil, err
 	}
-	var onChange func(engine.UpstreamStatus)
-	if f := o.OnStateChange; f != nil {
-		onChange = func(s engine.UpstreamStatus) { f(upstreamStatus(s)) }
-	}
 	warnUnknown(o.Logger, o.unknown)
-	e := engine.New(o.resolve(), o.Logger, m, onChange)
+	e := engine.New(o.resolve(), o.Logger, m, o.OnStateChange)
 	return &Throttle{handle: e.Handle(), fixed: o.fixed(), matcher: o.BreakerMatcher}, nil
 }
 
@@ -76,11 +72,10 @@ func (t *Throttle) Update(o Options) error {
 // and returns the call's error unchanged. The cap, the pause and the global rate
 // do not apply to it.
 //
-// While the breaker is open, or if the upstream's next token is more than a second
-// away, Do returns a [*breaker.RefusedError] without calling. But a wrapped
-// reconcile that has made one call is not refused the rest for the rate. After any
-// refusal inside one, the key waits for the upstream and runs again, whatever the
-// reconciler returns.
+// A call may wait a few seconds for its turn, and is then sent. Only if the upstream is known
+// to refuse it, or its deadline cannot cover the wait for a ceiling, does Do return a
+// [*breaker.RefusedError] without calling. After any refusal inside a wrapped reconcile, the
+// key waits for the upstream and runs again, whatever the reconciler returns.
 //
 // The name appears in logs and metrics. An empty one means "default".
 func (t *Throttle) Do(ctx context.Context, upstream string, call func(context.Context) error) error {
@@ -92,7 +87,7 @@ func (t *Throttle) Do(ctx context.Context, upstream string, call func(context.Co
 
 // Reset makes the Throttle forget what it holds against the named upstream: its cooldown,
 // learned rate and spent quotas, and those of its tenants and keys. The waiting keys start
-// on a ramp, and a configured ceiling stays. Use it when you know that the cause has gone,
+// slowly and speed up, and a configured ceiling stays. Use it when you know that the cause has gone,
 // as after a quota was raised.
 //
 // It reports whether the name is one that [Throttle.Status] lists.

@@ -158,6 +158,25 @@ var rates = kind[float64]{
 	format: func(f float64) string { return strconv.FormatFloat(f, 'g', -1, 64) },
 }
 
+var shares = kind[float64]{
+	name: "percent",
+	parse: func(text string) (float64, error) {
+		number, isPercent := strings.CutSuffix(text, "%")
+		f, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+		if err != nil || !isPercent && f != 0 {
+			return 0, errors.New("must be a percentage, such as 20%")
+		}
+		return f / 100, nil
+	},
+	check: func(f float64) error {
+		if !(f >= 0 && f < 1) { // NaN is neither
+			return errors.New("must be at least 0% and under 100%")
+		}
+		return nil
+	},
+	format: func(f float64) string { return strconv.FormatFloat(100*f, 'g', 12, 64) + "%" },
+}
+
 var switches = kind[bool]{
 	name: "bool",
 	parse: func(text string) (bool, error) {

@@ -14,8 +14,8 @@ import (
 )
 
 // Controller throttles a controller-runtime controller. Pass both results on:
-// the options make keys wait in the queue, where they are deduplicated and hold
-// no worker, and the reconciler reports how each one ended. If the options are
+// the options make keys wait before they start, so that they spend no
+// ReconciliationTimeout, and the reconciler reports how each one ended. If the options are
 // dropped, the reconciler works as [Reconciler] does.
 //
 // The caller's RateLimiter, NewQueue and other options are kept, and o.Reconciler
@@ -31,15 +31,15 @@ func Controller[R comparable](t *throttle.Throttle, name string, o controller.Ty
 	if newQueue == nil {
 		newQueue = defaultQueue(o)
 	}
-	feeds := new(engine.Feeds[R])
-	o.NewQueue = func(controllerName string, limiter workqueue.TypedRateLimiter[R]) workqueue.TypedRateLimitingInterface[R] {
-		q := Queue(t, name, newQueue(controllerName, limiter), opts...)
-		feeds.Add(gateOf[R](q))
-		return q
+	if s := engine.Of(t).Settings(); !s.Observe {
+		o.MaxConcurrentReconciles = cmp.Or(s.For(name).Workers, o.MaxConcurrentReconciles)
 	}
-	o.MaxConcurrentReconciles = cmp.Or(engine.Of(t).Settings().For(name).Workers, o.MaxConcurrentReconciles)
-	o.Reconciler = wrapReconciler(t, name, o.Reconciler, feeds, opts)
-	return o, wrapReconciler(t, name, r, feeds, opts)
+	workers := o.MaxConcurrentReconciles
+	o.NewQueue = func(controllerName string, limiter workqueue.TypedRateLimiter[R]) workqueue.TypedRateLimitingInterface[R] {
+		return wrapQueue(t, name, workers, newQueue(controllerName, limiter), opts)
+	}
+	o.Reconciler = wrapReconciler(t, name, o.Reconciler, opts)
+	return o, wrapReconciler(t, name, r, opts)
 }
 
 // defaultQueue builds what controller-runtime would have, had NewQueue been nil.

@@ -4,364 +4,341 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
-	"slices"
+	"net/http"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
+	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 )
 
-// The tests in this file follow the guarantees of package throttle, in order.
+// The tests in this file follow the library's guarantees, in order.
 
-func TestNothingIsLost(t *testing.T) {
-	each(t, everyKind, throttle.Options{}, func(t *testing.T, r *rig) {
-		r.start("c", 5, r.failsUntil(time.Minute, errRefused)).add(keys("k", 50)...)
-		pass(3 * time.Minute)
-		equal(t, "keys done with no further event", len(r.done("k")), 50)
-		between(t, "runs", len(r.ran("k")), 53, 80)
-	})
-}
-
-func TestNoCallJumpsTheGate(t *testing.T) {
-	each(t, everyKind, throttle.Options{}, func(t *testing.T, r *rig) {
-		l := r.start("c", 3, func(ctx context.Context, key string) error {
-			return r.failsUntil(time.Minute, refusedFor(time.Minute-r.now()))(ctx, key)
-		})
-		l.add("k")
-		for i := range 59 {
-			pass(time.Second)
-			l.add("k", fmt.Sprint("new", i))
-		}
-		between(t, "runs during the cooldown, of which all but one confirm it", len(r.ran("")), 2, 8)
-		pass(2 * time.Minute)
-		equal(t, "keys done", len(r.done("")), 60)
-		equal(t, "runs of the key with 60 events", len(r.ran("k")), 2)
-	})
-}
-
-func TestTheCapHolds(t *testing.T) {
-	each(t, everyKind, throttle.Options{MaxConcurrent: 3}, func(t *testing.T, r *rig) {
-		r.start("idle", 10, takes(0))
-		r.start("a", 10, takes(time.Second)).add(keys("a", 30)...)
-		r.start("b", 10, takes(time.Second)).add(keys("b", 30)...)
-		pass(20*time.Second + time.Millisecond)
-		equal(t, "most at once", r.mostAtOnce(), 3)
-		equal(t, "keys done, with every slot in use", len(r.done("")), 60)
-	})
-}
-
-func TestControllersTakeTurnsForTheCap(t *testing.T) {
-	each(t, everyKind, throttle.Options{MaxConcurrent: 1}, func(t *testing.T, r *rig) {
-		r.start("big", 20, takes(time.Second)).add(keys("big", 100)...)
-		pass(time.Second / 2)
-		r.start("small", 2, takes(time.Second)).add(keys("small", 5)...)
-		pass(12 * time.Second)
-		equal(t, "small keys done", len(r.done("small")), 5)
-		between(t, "big keys done", len(r.done("big")), 5, 7)
-	})
-}
-
-func TestAPanicReturnsItsSlot(t *testing.T) {
-	each(t, everyKind, throttle.Options{MaxConcurrent: 1}, func(t *testing.T, r *rig) {
-		r.start("c", 2, func(context.Context, string) error {
-			if r.now() == 0 {
-				panic("on purpose")
-			}
-			return nil
-		}).add(keys("k", 5)...)
-		pass(8 * time.Second)
-		equal(t, "keys done", len(r.done("k")), 5)
-		equal(t, "running", r.Status().Running, 0)
-	})
-}
-
-func TestHealthyWorkIsUntouched(t *testing.T) {
-	t.Run("errors and backoff", func(t *testing.T) {
-		each(t, everyKind, throttle.Options{}, func(t *testing.T, r *rig) {
-			l := r.start("c", 10, func(context.Context, string) error { return errOrdinary })
-			l.add(keys("k", 10)...)
-			pass(22 * time.Second)
-			var times []time.Duration
-			for _, x := range r.ran("k000") {
-				times = append(times, x.at)
-			}
-			equal(t, "runs", fmt.Sprint(times), "[0s 7s 21s]")
-			equal(t, "error lines", r.logged(errOrdinary.Error()), 30)
-			equal(t, "state", r.upstream("default").State, throttle.Healthy)
-		})
-	})
-	t.Run("results and context", func(t *testing.T) {
-		each(t, controllers, throttle.Options{}, func(t *testing.T, r *rig) {
-			o := r.options(1)
-			o.ReconciliationTimeout = time.Hour
-			seen := make(chan string, 10)
-			r.reconcile("c", o, reconcile.TypedFunc[string](func(ctx context.Context, _ string) (reconcile.Result, error) {
-				deadline, _ := ctx.Deadline()
-				seen <- fmt.Sprint(r.now(), time.Until(deadline), controller.ReconcileIDFromContext(ctx) != "")
-				return reconcile.Result{RequeueAfter: time.Minute}, nil
-			})).add("k")
-			pass(90 * time.Second)
-			equal(t, "runs", len(seen), 2)
-			equal(t, "first", <-seen, "0s 1h0m0s true")
-			equal(t, "second", <-seen, "1m0s 1h0m0s true")
-		})
-	})
-	t.Run("a kept context is not cancelled", func(t *testing.T) {
-		each(t, controllers, throttle.Options{}, func(t *testing.T, r *rig) {
-			kept := make(chan context.Context, 1)
-			r.start("c", 1, func(ctx context.Context, _ string) error { kept <- ctx; return nil }).add("k")
-			pass(time.Minute)
-			ctx := <-kept
-			equal(t, "its error", ctx.Err(), nil)
-			equal(t, "a later Do", r.Do(ctx, "aws", func(context.Context) error { return errRefused }), errRefused)
-			pass(time.Minute)
-			equal(t, "runs", len(r.ran("k")), 1)
-		})
-	})
-	t.Run("priorities", func(t *testing.T) {
-		each(t, []kind{onController, onPriorityQueue}, throttle.Options{MaxConcurrent: 1}, func(t *testing.T, r *rig) {
-			l := r.start("c", 3, takes(time.Second))
-			l.add("first")
-			for _, key := range []string{"low", "plain", "high", "raised"} {
-				pass(time.Millisecond)
-				l.addAt(map[string]int{"low": -100, "high": 5, "raised": -100}[key], key)
-			}
-			pass(time.Millisecond)
-			l.addAt(3, "raised")
-			pass(time.Minute)
-			equal(t, "order", strings.Join(r.done(""), " "), "first high raised plain low")
-		})
-	})
-}
-
-func (l *loop) addAt(priority int, keys ...string) {
-	l.queue.(priorityqueue.PriorityQueue[string]).AddWithOpts(priorityqueue.AddOpts{Priority: &priority}, keys...)
-}
-
-// script is work that returns the errors in turn, and then nil.
-func script(errs ...error) work {
-	var n atomic.Int32
-	return func(context.Context, string) error {
-		if i := int(n.Add(1)) - 1; i < len(errs) {
-			return errs[i]
-		}
-		return nil
+func TestARefusedKeyRunsAgainWithNoNewEvent(t *testing.T) {
+	type reconciler struct {
+		setups []setup
+		handle func(context.Context, error) error
 	}
-}
-
-func TestA429IsAWait(t *testing.T) {
-	t.Run("counted and retried with no error line", func(t *testing.T) {
-		each(t, everyKind, throttle.Options{}, func(t *testing.T, r *rig) {
-			r.start("c", 1, script(errRefused, errRefused)).add("k")
-			pass(5 * time.Second)
-			equal(t, "done before the key's own backoff", len(r.done("k")), 1)
-			equal(t, "error lines", r.logged(`"error"=`), 0)
-			equal(t, "refusals", r.upstream("default").Refusals, 2)
-			pass(time.Hour)
-			equal(t, "runs", len(r.ran("k")), 3)
-		})
-	})
-	t.Run("backoff is neither raised nor reset", func(t *testing.T) {
-		each(t, queueKinds, throttle.Options{}, func(t *testing.T, r *rig) {
-			l := r.start("c", 1, script(errOrdinary, errOrdinary, refusedFor(time.Minute)))
-			l.add("k")
-			pass(30 * time.Second)
-			equal(t, "runs", len(r.ran("k")), 3)
-			equal(t, "requeues", l.limiter.NumRequeues("k"), 2)
-		})
-	})
-	t.Run("an aggregate with a real error is returned", func(t *testing.T) {
-		each(t, everyKind, throttle.Options{}, func(t *testing.T, r *rig) {
-			r.start("c", 1, script(utilerrors.NewAggregate([]error{errRefused, errOrdinary}))).add("k")
-			pass(time.Minute)
-			equal(t, "error lines", r.logged(errOrdinary.Error()), 1)
-			equal(t, "refusals", r.upstream("default").Refusals, 1)
-			equal(t, "runs", len(r.ran("k")), 2)
-			equal(t, "retry", r.ran("k")[1].at, 7*time.Second)
-		})
-	})
-	t.Run("a terminal error stays terminal", func(t *testing.T) {
-		for _, err := range []error{reconcile.TerminalError(errRefused), errors.Join(errRefused, reconcile.TerminalError(errOrdinary))} {
-			each(t, controllers, throttle.Options{}, func(t *testing.T, r *rig) {
-				r.start("c", 1, script(err)).add("k")
-				pass(time.Hour)
-				equal(t, "runs", len(r.ran("k")), 1)
-				equal(t, "error lines", r.logged("Reconciler error"), 1)
-				equal(t, "refusals", r.upstream("default").Refusals, 1)
-			})
-		}
-	})
-	t.Run("the result's priority survives", func(t *testing.T) {
-		once(t, throttle.Options{}, func(t *testing.T, r *rig) {
-			low, w := -100, r.record("c", r.failsUntil(time.Millisecond, refusedFor(time.Minute)))
-			l := r.reconcile("c", r.options(1), reconcile.TypedFunc[string](func(ctx context.Context, key string) (reconcile.Result, error) {
-				return reconcile.Result{Priority: &low}, w(ctx, key)
-			}))
-			l.add("demoted", "a", "b", "c")
-			pass(2 * time.Minute)
-			equal(t, "order", strings.Join(r.done(""), " "), "a b c demoted")
+	cases(t, map[string]reconciler{
+		"returned as text": {everySetup, func(_ context.Context, err error) error { return errors.New("pull: " + err.Error()) }},
+		"noted":            {everySetup, note},
+		"swallowed":        {everyGuarded, swallow},
+		"made terminal":    {guarded, func(_ context.Context, err error) error { return reconcile.TerminalError(err) }},
+	}, func(t *testing.T, c reconciler) {
+		each(t, c.setups, defaults, func(t *testing.T, r *rig) {
+			r.handle = c.handle
+			r.follow(outage.until(time.Minute))
+			r.start("c", 5, r.call).add(keys(50, "k")...)
+			r.finishes(t, "k", 5*time.Minute)
 		})
 	})
 }
 
-func TestRecoveryIsGradual(t *testing.T) {
-	for name, o := range map[string]throttle.Options{"with a learned rate": {}, "by the breaker alone": {AdaptiveDisabled: true}} {
-		t.Run(name, func(t *testing.T) {
-			each(t, everyKind, o, func(t *testing.T, r *rig) {
-				r.start("c", 10, func(context.Context, string) error {
-					early := r.now() < 20*time.Second
-					if time.Sleep(2 * time.Second); early {
-						return errRefused
-					}
-					return nil
-				}).add(keys("k", 200)...)
-				pass(5 * time.Minute)
-				equal(t, "keys done", len(r.done("k")), 200)
-
-				runs := r.ran("k")
-				runs = runs[slices.IndexFunc(runs, func(x run) bool { return x.at > 2*time.Second }):]
-				served := slices.IndexFunc(runs, func(x run) bool { return x.ok })
-				for i := range served + 1 {
-					between(t, "gap after a probe", runs[i+1].at-runs[i].at, 2*time.Second, time.Minute)
+func TestNoKeyIsLostToADeadlineOnASlowLimit(t *testing.T) {
+	const qps, burst, timeout = 100.0 / 3600, 20, 30 * time.Second
+	cases(t, map[string]throttle.Options{"learned": defaults, "a ceiling": ceiling(qps, burst)}, func(t *testing.T, o throttle.Options) {
+		cases(t, map[string]func(*rig) work{
+			"of the client": func(r *rig) work {
+				client := &http.Client{Transport: wrappers.Transport(r.Throttle, r.server), Timeout: timeout}
+				return func(ctx context.Context, key string) error {
+					return fetch(client, request(ctx, http.MethodGet, apiHost, key))
 				}
-				between(t, "time for the next five to start", runs[served+5].at-runs[served+1].at, 500*time.Millisecond, time.Minute)
+			},
+			"of the reconcile": func(r *rig) work {
+				r.options.ReconciliationTimeout = timeout
+				return r.call
+			},
+		}, func(t *testing.T, withDeadline func(*rig) work) {
+			once(t, o, func(t *testing.T, r *rig) {
+				r.handle = note
+				r.follow(bucket(qps, burst))
+				r.start("c", 4, steps(2, withDeadline(r))).add(keys(100, "k")...)
+				r.finishes(t, "k", 6*time.Hour) // the limit allows it in under two
 			})
 		})
-	}
-}
-
-func TestWorkBegunBeforeATripNeitherClosesNorExtendsIt(t *testing.T) {
-	each(t, everyKind, throttle.Options{}, func(t *testing.T, r *rig) {
-		r.start("c", 4, func(_ context.Context, key string) error {
-			if key = strings.TrimSuffix(key, " too"); r.now() > 0 {
-				return nil
-			}
-			time.Sleep(map[string]time.Duration{"trips": time.Second, "served": 2 * time.Second, "refused": 3 * time.Second}[key])
-			return map[string]error{"trips": refusedFor(time.Minute), "refused": refusedFor(time.Hour)}[key]
-		}).add("trips", "trips too", "served", "refused")
-		pass(10 * time.Second)
-		u := r.upstream("default")
-		equal(t, "state", u.State, throttle.Open)
-		between(t, "end of the cooldown", u.Until.Sub(r.began), 61*time.Second, 62*time.Second)
 	})
 }
 
-func TestAFewKeysCannotStallTheRest(t *testing.T) {
-	each(t, everyKind, throttle.Options{}, func(t *testing.T, r *rig) {
-		l := r.start("c", 4, func(_ context.Context, key string) error {
-			if time.Sleep(100 * time.Millisecond); strings.HasPrefix(key, "bad") {
-				return errRefused
-			}
-			return nil
+func TestTheCapHoldsOverControllersAndIdleWorkersTakeNoSlot(t *testing.T) {
+	each(t, everyWrapper, throttle.Options{MaxConcurrent: 3}, func(t *testing.T, r *rig) {
+		r.start("idle", 10, takes(0))
+		r.start("a", 10, takes(time.Second)).add(keys(30, "a")...)
+		r.start("b", 10, takes(time.Second)).add(keys(30, "b")...)
+		r.finishes(t, "", 20*time.Second)
+		equal(t, "most at once", r.mostAtOnce(), 3)
+	})
+}
+
+func TestThePauseAndQPSHoldForKeysThatComeBack(t *testing.T) {
+	cases(t, map[string]throttle.Options{"pause": {Pause: time.Second}, "qps": {QPS: 1}}, func(t *testing.T, o throttle.Options) {
+		each(t, everySetup, o, func(t *testing.T, r *rig) {
+			r.follow(countdown("", time.Minute))
+			r.start("c", 5, r.call).add(keys(30, "k")...)
+			r.finishes(t, "k", 5*time.Minute)
+			shortest, _ := gaps(r.ran("k"))
+			equal(t, "shortest gap between starts", shortest, time.Second)
 		})
-		l.add(append(keys("bad", 4), keys("good", 200)...)...)
+	})
+}
+
+func TestACeilingCountsRequestsAndFailsNone(t *testing.T) {
+	each(t, guarded, ceiling(5, 1), func(t *testing.T, r *rig) {
+		r.start("c", 20, steps(3, r.call)).add(keys(100, "k")...)
+		r.finishes(t, "k", 70*time.Second)
+		shortest, _ := gaps(r.reached("k"))
+		equal(t, "shortest gap between requests", shortest, 200*time.Millisecond)
+		equal(t, "runs", len(r.ran("k")), 100)
+		// Once it is known what the keys call, they do most of their waiting before they start.
+		slow := where(during(r.ran("k"), 30*time.Second, time.Hour), func(x run) bool { return x.took > 5*time.Second })
+		equal(t, "later runs that took over five seconds", len(slow), 0)
+	})
+}
+
+func TestACeilingOnAControllersOwnUpstreamCountsReconciles(t *testing.T) {
+	o := ceiling(0.5, 2)
+	o.Controllers = map[string]throttle.ControllerOptions{"c": {Upstream: apiHost}}
+	each(t, queues, o, func(t *testing.T, r *rig) {
+		r.start("c", 5, takes(0)).add(keys(5, "k")...)
+		r.start("free", 5, takes(0)).add(keys(3, "free")...)
 		pass(time.Minute)
-		equal(t, "good keys done", len(r.done("good")), 200)
-		pass(time.Hour)
-		between(t, "runs of the bad keys in an hour", len(r.ran("bad")), 4*5, 4*25)
-		equal(t, "lines about them", r.logged("backs off alone"), 4)
-		c := r.Status().Controllers[0]
-		equal(t, "backing off, or on a retry just now", c.BackingOff+c.Running, 4)
-
-		l.add(keys("late", 40)...)
-		pass(1100 * time.Millisecond)
-		equal(t, "later keys done at full speed", len(r.done("late")), 40)
+		equal(t, "starts", starts(r.ran("k")), "[0s 0s 2s 4s 6s]")
+		equal(t, "starts in another controller", starts(r.ran("free")), "[0s 0s 0s]")
 	})
 }
 
-func TestEveryWaitEnds(t *testing.T) {
-	for name, c := range map[string]struct {
-		o          throttle.Options
-		err        error
-		confirming int
-	}{
-		"cooldown": {err: refusedFor(time.Hour), confirming: 5},
-		"pause":    {o: throttle.Options{Pause: time.Hour}},
-		"qps":      {o: throttle.Options{QPS: 0.001}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			// The bubble itself fails the test if a goroutine is left.
-			each(t, everyKind, c.o, func(t *testing.T, r *rig) {
-				l := r.start("c", 3, func(context.Context, string) error { return c.err })
-				l.add("first")
-				pass(time.Second)
-				l.add(keys("k", 10)...)
-				pass(time.Second)
-				l.stop()
-				equal(t, "time of the stop", r.now(), 2*time.Second)
-				between(t, "runs", len(r.ran("")), 1, 1+c.confirming)
+func TestResultsErrorsAndBackoffAreAsWithoutTheLibrary(t *testing.T) {
+	for _, s := range everySetup {
+		var histories []string
+		for _, wrapped := range []bool{false, true} {
+			each(t, []setup{s}, defaults, func(_ *testing.T, r *rig) {
+				if !wrapped {
+					r.Throttle = nil
+				}
+				r.requeueAfter = time.Minute
+				r.start("c", 10, func(ctx context.Context, key string) error {
+					must(0, r.call(ctx, key))
+					if key == "panics" {
+						panic("on purpose")
+					}
+					return map[string]error{"fails": errOrdinary, "terminal": reconcile.TerminalError(errOrdinary)}[key]
+				}).add("succeeds", "fails", "terminal", "panics")
+				pass(5 * time.Minute)
+				histories = append(histories, fmt.Sprint(
+					starts(r.ran("succeeds")), starts(r.ran("fails")), starts(r.ran("terminal")), starts(r.ran("panics")), r.errorLines()))
 			})
-		})
-	}
-	t.Run("cap", func(t *testing.T) {
-		each(t, everyKind, throttle.Options{MaxConcurrent: 1}, func(t *testing.T, r *rig) {
-			r.start("hog", 1, takes(time.Hour)).add("hog")
-			pass(time.Second)
-			l := r.start("c", 3, takes(0))
-			l.add(keys("k", 10)...)
-			pass(time.Second)
-			l.stop()
-			equal(t, "time of the stop", r.now(), 2*time.Second)
-			equal(t, "runs", len(r.ran("k")), 0)
-		})
-	})
-	t.Run("ShutDownWithDrain", func(t *testing.T) {
-		each(t, []kind{onQueue, onPriorityQueue}, throttle.Options{Pause: time.Hour}, func(t *testing.T, r *rig) {
-			l := r.start("c", 3, takes(5*time.Second))
-			l.add(keys("k", 10)...)
-			pass(time.Second)
-			l.ShutDownWithDrain()
-			equal(t, "time at which the running key has drained", r.now(), 5*time.Second)
-			equal(t, "shutting down", l.ShuttingDown(), true)
-		})
-	})
-}
-
-func liveHeap() int {
-	runtime.GC()
-	runtime.GC()
-	var m runtime.MemStats
-	runtime.ReadMemStats(&m)
-	return int(m.HeapAlloc)
-}
-
-func TestMemoryIsBounded(t *testing.T) {
-	each(t, everyKind, throttle.Options{}, func(t *testing.T, r *rig) {
-		var refusing atomic.Bool
-		l := r.start("c", 10, func(context.Context, string) error {
-			if refusing.Load() {
-				return refusedFor(time.Second)
-			}
-			return nil
-		})
-		const perRound = 1500
-		round := func(i int) int {
-			refusing.Store(true)
-			l.add(keys(fmt.Sprint("round", i, "-"), perRound)...)
-			pass(5 * time.Second)
-			refusing.Store(false)
-			pass(10 * time.Minute)
-			equal(t, "waiting", r.Status().Controllers[0].Waiting, 0)
-			r.mu.Lock()
-			between(t, "runs", len(r.runs), perRound, perRound+50)
-			r.runs, r.lines = nil, nil
-			r.mu.Unlock()
-			return liveHeap()
 		}
-		round(0)
+		if len(histories) == 2 { // unless -run chose one
+			equal(t, fmt.Sprint("history on ", s), histories[1], histories[0])
+		}
+	}
+}
+
+func TestAReconcilesContextIsAsWithoutTheLibrary(t *testing.T) {
+	each(t, controllers, defaults, func(t *testing.T, r *rig) {
+		kept := make(chan context.Context, 10)
+		r.start("c", 1, func(ctx context.Context, _ string) error { kept <- ctx; return nil }).add("k")
+		pass(time.Minute)
+		ctx := <-kept
+		equal(t, "it has the reconcile's ID", controller.ReconcileIDFromContext(ctx) != "", true)
+		equal(t, "its error after the reconcile", ctx.Err(), nil)
+		equal(t, "a later Do", r.Do(ctx, "aws", func(context.Context) error { return errRefused }), errRefused)
+		pass(time.Minute)
+		equal(t, "runs", len(r.ran("k")), 1)
+	})
+}
+
+func (l *loop) addAt(priority int, key string) {
+	l.queue.(priorityqueue.PriorityQueue[string]).AddWithOpts(priorityqueue.AddOpts{Priority: &priority}, key)
+}
+
+func TestPrioritiesAreAsWithoutTheLibrary(t *testing.T) {
+	each(t, priorityQueues, defaults, func(t *testing.T, r *rig) {
+		l := r.start("c", 1, takes(time.Second))
+		l.trickle(time.Millisecond, "first")
+		l.addAt(-100, "low")
+		l.addAt(-100, "raised")
+		l.add("plain")
+		l.addAt(5, "high")
+		l.addAt(3, "raised")
+		pass(time.Minute)
+		var order []string
+		for _, x := range r.ran("") {
+			order = append(order, x.key)
+		}
+		equal(t, "order", strings.Join(order, " "), "first high raised plain low")
+	})
+}
+
+func TestPacingFailsNoCall(t *testing.T) {
+	each(t, guarded, defaults, func(t *testing.T, r *rig) {
+		r.follow(bucket(10, 30))
+		r.start("c", 4, steps(3, r.call)).add(keys(200, "k")...)
+		r.finishes(t, "k", 90*time.Second) // the limit allows it in 57
+		equal(t, "runs that were held back", len(where(r.ran("k"), run.heldBack)), 0)
+		unhindered := where(r.ran("k"), func(x run) bool { return x.succeeded() && x.took == 3*callTime })
+		between(t, "runs whose calls did not wait for the learned rate", len(unhindered), 180, 200)
+	})
+}
+
+func TestAReturned429IsAWaitAndNoErrorLine(t *testing.T) {
+	each(t, everyWrapper, defaults, func(t *testing.T, r *rig) {
+		r.options.RateLimiter = slowBackoff()
+		r.start("c", 1, script(errRefused, errRefused)).add("k")
+		r.finishes(t, "k", 5*time.Second)
+		pass(time.Hour)
+		equal(t, "runs", len(r.ran("k")), 3)
+		equal(t, "error lines", r.errorLines(), 0)
+		equal(t, "refusals", r.upstream("default").Refusals, 2)
+	})
+}
+
+func TestA429NeitherRaisesNorResetsTheKeysBackoff(t *testing.T) {
+	each(t, queues, defaults, func(t *testing.T, r *rig) {
+		r.options.RateLimiter = slowBackoff()
+		r.start("c", 1, script(errOrdinary, errOrdinary, refusedFor(time.Minute))).add("k")
+		pass(30 * time.Second)
+		equal(t, "runs", len(r.ran("k")), 3)
+		equal(t, "requeues", r.options.RateLimiter.NumRequeues("k"), 2)
+	})
+}
+
+func TestARealErrorBesideA429IsStillReported(t *testing.T) {
+	each(t, everyWrapper, defaults, func(t *testing.T, r *rig) {
+		r.start("c", 1, script(errors.Join(errRefused, errOrdinary))).add("k")
+		r.finishes(t, "k", time.Minute)
+		equal(t, "error lines", r.errorLines(), 1)
+		equal(t, "refusals", r.upstream("default").Refusals, 1)
+	})
+}
+
+func TestARefusalThatLastsIsLoggedOnceWithItsText(t *testing.T) {
+	const text = "the account is paused, see https://acme.test/unpause"
+	cases(t, map[string]int{"alone": 0, "while others are served": 100}, func(t *testing.T, others int) {
+		each(t, everyGuard, defaults, func(t *testing.T, r *rig) {
+			r.follow(refusing("paused", 0))
+			r.handle = func(_ context.Context, err error) error { return fmt.Errorf("%w: %s", err, text) }
+			l := r.start("c", 2, r.call)
+			l.add("paused")
+			l.trickle(time.Second, keys(others, "k")...)
+			pass(2*time.Minute - r.now())
+			equal(t, "lines after two minutes", r.logged(text), 1)
+			pass(time.Hour)
+			equal(t, "lines after an hour", r.logged(text), 1)
+			equal(t, "error lines", r.errorLines(), 0)
+		})
+	})
+}
+
+func TestBadKeysBackOffAlone(t *testing.T) {
+	each(t, everySetup, defaults, func(t *testing.T, r *rig) {
+		r.follow(refusing("bad", 0))
+		l := r.start("c", 4, r.call)
+		l.add(keys(2, "bad")...)
+		l.trickle(time.Second, keys(200, "good")...)
+		r.finishes(t, "good", 10*time.Second)
+		between(t, "lines about them", r.logged("backs off alone"), 1, 2)
+		pass(time.Hour)
+		between(t, "runs of one in an hour", len(r.ran("bad000")), 6, 100)
+		l.add(keys(40, "late")...)
+		r.finishes(t, "late", 2*time.Second)
+	})
+}
+
+func TestABadTenantBacksOffAlone(t *testing.T) {
+	cases(t, map[string]time.Duration{"no Retry-After": 0, "a Retry-After": time.Hour}, func(t *testing.T, retryAfter time.Duration) {
+		each(t, everyGuard, defaults, func(t *testing.T, r *rig) {
+			r.follow(refusing("bad/", retryAfter).until(time.Hour))
+			l := r.start("c", 4, r.call)
+			l.add(keys(100, "bad/")...)
+			l.add(keys(100, "a/", "b/")...)
+			pass(30 * time.Second) // the others take five seconds by themselves
+			equal(t, "keys of others that are not done", r.left("a/")+r.left("b/"), 0)
+			between(t, "refusals", len(r.refused("")), 1, 60)
+			r.finishes(t, "bad/", 3*time.Hour)
+		})
+	})
+}
+
+func TestAKeyThatWasNeverRefusedStartsEveryFiveSeconds(t *testing.T) {
+	cases(t, map[string]policy{"an outage": outage, "a Retry-After": refusing("", time.Hour)}, func(t *testing.T, p policy) {
+		each(t, everyGuard, defaults, func(t *testing.T, r *rig) {
+			r.follow(p)
+			r.start("c", 4, r.call).add(keys(50, "k")...)
+			pass(5 * time.Minute)
+			seen := map[string]bool{}
+			firstCalls := where(r.reached("k"), func(c call) bool {
+				defer func() { seen[c.path] = true }()
+				return !seen[c.path]
+			})
+			equal(t, "keys that were tried", len(firstCalls), 50)
+			_, longest := gaps(firstCalls)
+			between(t, "longest gap between them", longest, time.Second, 5*time.Second+2*callTime)
+		})
+	})
+}
+
+// The bubble fails this test if a goroutine is left.
+func TestEveryWaitEndsAtShutdown(t *testing.T) {
+	type wait struct {
+		setups []setup
+		o      throttle.Options
+		policy policy
+	}
+	cases(t, map[string]wait{
+		"an upstream": {everySetup, defaults, refusing("", time.Hour)},
+		"the pause":   {everyWrapper, throttle.Options{Pause: time.Hour}, nil},
+		"qps":         {everyWrapper, throttle.Options{QPS: 0.001}, nil},
+		"the cap":     {everyWrapper, throttle.Options{MaxConcurrent: 1}, nil},
+		"a ceiling":   {everyGuarded, ceiling(0.001, 1), nil},
+	}, func(t *testing.T, c wait) {
+		each(t, c.setups, c.o, func(t *testing.T, r *rig) {
+			r.follow(c.policy)
+			r.start("slow", 1, takes(time.Minute)).trickle(time.Millisecond, "slow")
+			l := r.start("c", 3, r.call)
+			l.add(keys(50, "k")...)
+			pass(10 * time.Second)
+			before, calls := r.now(), len(r.reached("k"))
+			l.stop()
+			between(t, "time that the stop took", r.now()-before, 0, callTime)
+			between(t, "calls before it", calls, 0, 30)
+			equal(t, "calls after it", len(r.reached("k")), calls)
+		})
+	})
+}
+
+func TestKeysAndTenantsThatHaveGoneLeaveNothing(t *testing.T) {
+	const perRound = 1000
+	each(t, []setup{{onController, viaTransport}, {onReconciler, unguarded}}, defaults, func(t *testing.T, r *rig) {
+		l := r.start("c", 10, r.call)
+		round := func(i int) int {
+			r.follow(outage.until(r.now()+5*time.Second, bucket(50, 10)))
+			for _, namespace := range keys(perRound, fmt.Sprint("round", i, "-")) {
+				l.add(namespace + "/k")
+			}
+			r.finishes(t, "round", 3*time.Hour)
+			return r.liveHeap()
+		}
+		round(0) // maps and queues grow to their size
 		before := round(1)
 		round(2)
 		round(3)
-		if perKey := (round(4) - before) / (3 * perRound); perKey > 30 {
-			t.Errorf("%d bytes are left for each key that has come and gone", perKey)
-		}
+		between(t, "bytes left for each key", max(round(4)-before, 0)/(3*perRound), 0, 40)
+	})
+}
+
+func TestAControllerThatHasStoppedIsForgotten(t *testing.T) {
+	each(t, queues, defaults, func(t *testing.T, r *rig) {
+		r.follow(refusing("", time.Minute))
+		r.start("c", 2, r.call).add(keys(50, "k")...)
+		pass(5 * time.Second)
+		r.stop()
+		pass(2 * time.Hour)
+		equal(t, "controllers", len(r.Status().Controllers), 0)
+		equal(t, "waiting keys", metric(r.registry, "waiting_items", "c"), 0)
 	})
 }

@@ -5,17 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
-	"strings"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/go-logr/logr/funcr"
-	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -26,95 +20,54 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
-// operatorRig is a real manager that has no API server, and a Throttle.
+// operatorRig is a rig with a real manager that has no API server.
 type operatorRig struct {
-	t        *testing.T
-	throttle *throttle.Throttle
-	mgr      manager.Manager // not wrapped
-
-	mu            sync.Mutex
-	lines         []string       // the Throttle's log
-	finished      map[string]int // reconciles, by controller
-	running, peak int
+	*rig
+	t   *testing.T
+	mgr manager.Manager // not wrapped
 }
 
-// withOperator runs a test in virtual time.
-func withOperator(t *testing.T, o throttle.Options, mo manager.Options, test func(*operatorRig)) {
+func withOperator(t *testing.T, o throttle.Options, mo manager.Options, test func(*testing.T, *operatorRig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := &operatorRig{t: t, finished: map[string]int{}}
-		o.Registerer = prometheus.NewRegistry()
-		o.Logger = funcr.New(func(_, line string) {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.lines = append(r.lines, line)
-		}, funcr.Options{})
-		var err error
-		r.throttle, err = throttle.New(o)
-		r.check(err)
-
 		yes := true
 		mo.Controller.SkipNameValidation = &yes
 		mo.Metrics = metricsserver.Options{BindAddress: "0"}
-		r.mgr, err = manager.New(&rest.Config{Host: "http://api.invalid", Transport: noAPIServer{}}, mo)
-		r.check(err)
-		test(r)
+		offline := roundTripper(func(*http.Request) (*http.Response, error) { return nil, errors.New("there is no API server") })
+		mgr := must(manager.New(&rest.Config{Host: "http://api.invalid", Transport: offline}, mo))
+		test(t, &operatorRig{rig: newRig(setup{}, o), t: t, mgr: mgr})
 	})
 }
 
-// noAPIServer keeps the manager's requests, such as Events, off the network.
-type noAPIServer struct{}
-
-func (noAPIServer) RoundTrip(*http.Request) (*http.Response, error) {
-	return nil, errors.New("there is no API server")
-}
-
-func (r *operatorRig) check(err error) {
-	r.t.Helper()
-	if err != nil {
-		r.t.Fatal(err)
-	}
-}
-
-// start runs the manager until the test ends.
-func (r *operatorRig) start() {
+// run starts the manager, which runs until the test ends, and lets a time pass.
+func (r *operatorRig) run(d time.Duration) {
 	stopped := make(chan error)
 	go func() { stopped <- r.mgr.Start(r.t.Context()) }()
-	r.t.Cleanup(func() { r.check(<-stopped) })
+	r.t.Cleanup(func() { must(0, <-stopped) })
+	pass(d)
 }
 
-func (r *operatorRig) wait(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
-}
-
-// work returns a reconciler that takes a second, and is counted under name.
-func (r *operatorRig) work(name string) reconcile.Reconciler {
-	return reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) {
-		r.mu.Lock()
-		r.running++
-		r.peak = max(r.peak, r.running)
-		r.mu.Unlock()
-		time.Sleep(time.Second)
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.running--
-		r.finished[name]++
-		return reconcile.Result{}, nil
+// requests returns a reconciler whose runs are recorded under name.
+func (r *operatorRig) requests(name string, w work) reconcile.Reconciler {
+	return reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+		return r.reconciler(w).Reconcile(ctx, name)
 	})
 }
 
-// backlogSize is how many keys each controller starts with, and so how many
-// workers it needs to run them all at once.
+func (r *operatorRig) work(name string) reconcile.Reconciler {
+	return r.requests(name, takes(time.Second))
+}
+
+// backlogSize is how many keys each controller starts with.
 const backlogSize = 4
 
 var workerForEachKey = controller.Options{MaxConcurrentReconciles: backlogSize}
 
 func backlogSource() source.Source {
-	return source.Func(func(_ context.Context, q workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
-		for i := range backlogSize {
+	return source.Func(func(_ context.Context, q managedQueue) error {
+		for _, name := range keys(backlogSize, "k") {
 			var req reconcile.Request
-			req.Name = fmt.Sprint("key-", i)
+			req.Name = name
 			q.Add(req)
 		}
 		return nil
@@ -123,28 +76,14 @@ func backlogSource() source.Source {
 
 // build adds a controller with a backlog through the builder, as an operator does.
 func (r *operatorRig) build(mgr manager.Manager, name string, o controller.Options, do reconcile.Reconciler) {
-	r.t.Helper()
-	r.check(builder.ControllerManagedBy(mgr).Named(name).WatchesRawSource(backlogSource()).WithOptions(o).Complete(do))
+	must(0, builder.ControllerManagedBy(mgr).Named(name).WatchesRawSource(backlogSource()).WithOptions(o).Complete(do))
 }
 
 // wantFinished checks that each named controller has reconciled its backlog once.
 func (r *operatorRig) wantFinished(names ...string) {
 	r.t.Helper()
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	for _, name := range names {
-		if r.finished[name] != backlogSize {
-			r.t.Errorf("%s has finished %d reconciles, want %d", name, r.finished[name], backlogSize)
-		}
-	}
-}
-
-func (r *operatorRig) wantPeak(want int) {
-	r.t.Helper()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.peak != want {
-		r.t.Errorf("at most %d reconciles ran at once, want %d", r.peak, want)
+		equal(r.t, "reconciles that "+name+" has finished", len(where(r.ran(name), run.succeeded)), backlogSize)
 	}
 }
 
@@ -152,26 +91,17 @@ func (r *operatorRig) wantPeak(want int) {
 func (r *operatorRig) wantThrottled(want ...string) {
 	r.t.Helper()
 	var got []string
-	for _, c := range r.throttle.Status().Controllers {
+	for _, c := range r.Status().Controllers {
 		got = append(got, c.Name)
 	}
-	if !slices.Equal(got, want) {
-		r.t.Errorf("the throttled controllers are %q, want %q", got, want)
-	}
+	equal(r.t, "throttled controllers", fmt.Sprint(got), fmt.Sprint(want))
 }
 
-// wantWarning checks that the log is one line with all the parts, or is empty if
-// none is given.
+// wantWarning checks that the log is one line with all the parts, or is empty if none is given.
 func (r *operatorRig) wantWarning(parts ...string) {
 	r.t.Helper()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if len(r.lines) != min(len(parts), 1) {
-		r.t.Fatalf("the log is %q, want %q", r.lines, parts)
-	}
+	equal(r.t, "lines", r.logged(""), min(len(parts), 1))
 	for _, part := range parts {
-		if !strings.Contains(r.lines[0], part) {
-			r.t.Errorf("the warning lacks %s: %s", part, r.lines[0])
-		}
+		equal(r.t, "lines with "+part, r.logged(part), 1)
 	}
 }

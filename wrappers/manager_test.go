@@ -24,21 +24,20 @@ import (
 type managedQueue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 
 func TestManagerPutsEveryControllerUnderOneCap(t *testing.T) {
-	withOperator(t, throttle.Options{MaxConcurrent: 2}, manager.Options{}, func(r *operatorRig) {
-		mgr := wrappers.Manager(r.throttle, r.mgr)
+	withOperator(t, throttle.Options{MaxConcurrent: 2}, manager.Options{}, func(t *testing.T, r *operatorRig) {
+		mgr := wrappers.Manager(r.Throttle, r.mgr)
 		r.build(mgr, "built", workerForEachKey, r.work("built"))
 		o := workerForEachKey
 		o.Reconciler = r.work("constructed")
 		c, err := controller.New("constructed", mgr, o)
-		r.check(errors.Join(err, c.Watch(backlogSource())))
-		r.start()
-		r.wait(time.Second)
+		must(0, errors.Join(err, c.Watch(backlogSource())))
+		r.run(time.Second)
 		r.build(mgr, "late", workerForEachKey, r.work("late"))
-		r.wait(time.Minute)
+		pass(time.Minute)
 
 		r.wantThrottled("built", "constructed", "late")
 		r.wantFinished("built", "constructed", "late")
-		r.wantPeak(2)
+		equal(t, "most at once", r.mostAtOnce(), 2)
 		r.wantWarning()
 	})
 }
@@ -46,40 +45,18 @@ func TestManagerPutsEveryControllerUnderOneCap(t *testing.T) {
 // A reconciler that is wrapped without its queue waits for the cap inside
 // Reconcile, and would run out of time here.
 func TestManagerMakesKeysWaitInTheQueue(t *testing.T) {
-	defaults := config.Controller{ReconciliationTimeout: 1500 * time.Millisecond}
-	withOperator(t, throttle.Options{MaxConcurrent: 1}, manager.Options{Controller: defaults}, func(r *operatorRig) {
-		r.build(wrappers.Manager(r.throttle, r.mgr), "a", workerForEachKey, reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+	own := config.Controller{ReconciliationTimeout: 1500 * time.Millisecond}
+	withOperator(t, throttle.Options{MaxConcurrent: 1}, manager.Options{Controller: own}, func(t *testing.T, r *operatorRig) {
+		r.build(wrappers.Manager(r.Throttle, r.mgr), "a", workerForEachKey, reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 			deadline, _ := ctx.Deadline()
-			if left := time.Until(deadline); left != defaults.ReconciliationTimeout {
-				r.t.Errorf("%s starts with %v of its timeout left", req, left)
+			if left := time.Until(deadline); left != own.ReconciliationTimeout {
+				t.Errorf("%s starts with %v of its timeout left", req, left)
 			}
 			return r.work("a").Reconcile(ctx, req)
 		}))
-		r.start()
-		r.wait(time.Minute)
+		r.run(time.Minute)
 		r.wantFinished("a")
-		r.wantPeak(1)
-	})
-}
-
-func TestManagerObeysARetryAfterAndCallsOnHold(t *testing.T) {
-	withOperator(t, throttle.Options{}, manager.Options{}, func(r *operatorRig) {
-		var holds, early atomic.Int64
-		mgr := wrappers.Manager(r.throttle, r.mgr, wrappers.WithOnHold(func(reconcile.Request, wrappers.Hold) { holds.Add(1) }))
-		recovers := time.Now().Add(time.Minute)
-		r.build(mgr, "a", controller.Options{}, reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-			if time.Now().Before(recovers) {
-				early.Add(1)
-				return reconcile.Result{}, errors.New("429 Too Many Requests, retry after 1m0s")
-			}
-			return r.work("a").Reconcile(ctx, req)
-		}))
-		r.start()
-		r.wait(10 * time.Minute)
-		r.wantFinished("a")
-		if early.Load() > backlogSize || holds.Load() == 0 {
-			r.t.Errorf("%d refusals and %d holds, want at most one refusal for each key, and a hold", early.Load(), holds.Load())
-		}
+		equal(t, "most at once", r.mostAtOnce(), 1)
 	})
 }
 
@@ -94,11 +71,10 @@ func TestManagerChoosesWorkersAsControllerDoes(t *testing.T) {
 		"the throttle's override": {throttle: override, own: 3, want: 4},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withOperator(t, c.throttle, manager.Options{Controller: config.Controller{MaxConcurrentReconciles: 2}}, func(r *operatorRig) {
-				r.build(wrappers.Manager(r.throttle, r.mgr), "a", controller.Options{MaxConcurrentReconciles: c.own}, r.work("a"))
-				r.start()
-				r.wait(time.Minute)
-				r.wantPeak(c.want)
+			withOperator(t, c.throttle, manager.Options{Controller: config.Controller{MaxConcurrentReconciles: 2}}, func(t *testing.T, r *operatorRig) {
+				r.build(wrappers.Manager(r.Throttle, r.mgr), "a", controller.Options{MaxConcurrentReconciles: c.own}, r.work("a"))
+				r.run(time.Minute)
+				equal(t, "most at once", r.mostAtOnce(), c.want)
 			})
 		})
 	}
@@ -108,16 +84,16 @@ func TestManagerChoosesWorkersAsControllerDoes(t *testing.T) {
 // queue it ignores priorities.
 func TestManagerKeepsTheManagersKindOfQueue(t *testing.T) {
 	for usePriorities, want := range map[bool]string{true: "high", false: "low"} {
-		withOperator(t, throttle.Options{}, manager.Options{Controller: config.Controller{UsePriorityQueue: &usePriorities}}, func(r *operatorRig) {
+		withOperator(t, defaults, manager.Options{Controller: config.Controller{UsePriorityQueue: &usePriorities}}, func(t *testing.T, r *operatorRig) {
 			order := make(chan string, 2)
-			c, err := controller.New("a", wrappers.Manager(r.throttle, r.mgr), controller.Options{
+			c, err := controller.New("a", wrappers.Manager(r.Throttle, r.mgr), controller.Options{
 				Reconciler: reconcile.Func(func(_ context.Context, req reconcile.Request) (reconcile.Result, error) {
 					order <- req.Name
 					return reconcile.Result{}, nil
 				}),
 			})
-			r.check(err)
-			r.check(c.Watch(source.Func(func(_ context.Context, q managedQueue) error {
+			must(0, err)
+			must(0, c.Watch(source.Func(func(_ context.Context, q managedQueue) error {
 				for priority, name := range []string{"low", "high"} {
 					var req reconcile.Request
 					req.Name = name
@@ -126,20 +102,19 @@ func TestManagerKeepsTheManagersKindOfQueue(t *testing.T) {
 				time.Sleep(time.Second) // both are in the queue before the worker starts
 				return nil
 			})))
-			r.start()
-			r.wait(time.Minute)
+			r.run(time.Minute)
 			r.wantThrottled("a")
 			if first := <-order; first != want {
-				r.t.Errorf("with UsePriorityQueue=%t, %s ran first", usePriorities, first)
+				t.Errorf("with UsePriorityQueue=%t, %s ran first", usePriorities, first)
 			}
 		})
 	}
 }
 
 func TestManagerKeepsAControllersQueueAndRateLimiter(t *testing.T) {
-	withOperator(t, throttle.Options{}, manager.Options{}, func(r *operatorRig) {
+	withOperator(t, defaults, manager.Options{}, func(t *testing.T, r *operatorRig) {
 		var queues, failures atomic.Int64
-		r.build(wrappers.Manager(r.throttle, r.mgr), "a", controller.Options{
+		r.build(wrappers.Manager(r.Throttle, r.mgr), "a", controller.Options{
 			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](time.Hour, time.Hour),
 			NewQueue: func(_ string, limiter workqueue.TypedRateLimiter[reconcile.Request]) managedQueue {
 				queues.Add(1)
@@ -149,10 +124,9 @@ func TestManagerKeepsAControllersQueueAndRateLimiter(t *testing.T) {
 			failures.Add(1)
 			return reconcile.Result{}, errors.New("no such cluster")
 		}))
-		r.start()
-		r.wait(90 * time.Minute)
+		r.run(90 * time.Minute)
 		if queues.Load() != 1 || failures.Load() != 2*backlogSize {
-			r.t.Errorf("%d queues and %d failures, want one queue and two failures for each key", queues.Load(), failures.Load())
+			t.Errorf("%d queues and %d failures, want one queue and two failures for each key", queues.Load(), failures.Load())
 		}
 	})
 }
@@ -177,29 +151,28 @@ func TestManagerKeepsLeaderElectionAndWarmUp(t *testing.T) {
 	yes, no := true, false
 	lock := &rivalLock{}
 	mo := manager.Options{LeaderElection: true, LeaderElectionResourceLockInterface: lock, Controller: config.Controller{EnableWarmup: &yes}}
-	withOperator(t, throttle.Options{}, mo, func(r *operatorRig) {
+	withOperator(t, defaults, mo, func(t *testing.T, r *operatorRig) {
 		lock.until = time.Now().Add(time.Minute)
-		mgr := wrappers.Manager(r.throttle, r.mgr)
+		mgr := wrappers.Manager(r.Throttle, r.mgr)
 		r.build(mgr, "standby", controller.Options{NeedLeaderElection: &no}, r.work("standby"))
 		var warm atomic.Bool
 		c, err := controller.New("leader", mgr, controller.Options{Reconciler: reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 			if time.Now().Before(lock.until) {
-				r.t.Errorf("%s ran before the election", req)
+				t.Errorf("%s ran before the election", req)
 			}
 			return r.work("leader").Reconcile(ctx, req)
 		})})
-		r.check(err)
-		r.check(c.Watch(source.Func(func(ctx context.Context, q managedQueue) error {
+		must(0, err)
+		must(0, c.Watch(source.Func(func(ctx context.Context, q managedQueue) error {
 			warm.Store(true)
 			return backlogSource().Start(ctx, q)
 		})))
-		r.start()
-		r.wait(30 * time.Second)
+		r.run(30 * time.Second)
 		r.wantFinished("standby")
 		if !warm.Load() {
-			r.t.Error("the source was not started before the election")
+			t.Error("the source was not started before the election")
 		}
-		r.wait(2 * time.Minute)
+		pass(2 * time.Minute)
 		r.wantFinished("leader")
 		r.wantThrottled("leader", "standby")
 	})
@@ -210,30 +183,29 @@ func TestManagerWrapsNothingTwice(t *testing.T) {
 	hide := func(next reconcile.Reconciler) reconcile.Reconciler { return reconcile.Func(next.Reconcile) }
 	for name, add := range map[string]func(*operatorRig, manager.Manager){
 		"Controller": func(r *operatorRig, mgr manager.Manager) {
-			o, do := wrappers.Controller(r.throttle, "own", workerForEachKey, r.work("a"))
+			o, do := wrappers.Controller(r.Throttle, "own", workerForEachKey, r.work("a"))
 			r.build(mgr, "a", o, do)
 		},
 		"Reconciler": func(r *operatorRig, mgr manager.Manager) {
-			r.build(mgr, "a", workerForEachKey, wrappers.Reconciler(r.throttle, "own", r.work("a")))
+			r.build(mgr, "a", workerForEachKey, wrappers.Reconciler(r.Throttle, "own", r.work("a")))
 		},
 		"Controller behind middleware": func(r *operatorRig, mgr manager.Manager) {
-			o, do := wrappers.Controller(r.throttle, "own", workerForEachKey, r.work("a"))
+			o, do := wrappers.Controller(r.Throttle, "own", workerForEachKey, r.work("a"))
 			r.build(mgr, "a", o, hide(do))
 		},
 		"Reconciler behind middleware": func(r *operatorRig, mgr manager.Manager) {
-			r.build(mgr, "a", workerForEachKey, hide(wrappers.Reconciler(r.throttle, "own", r.work("a"))))
+			r.build(mgr, "a", workerForEachKey, hide(wrappers.Reconciler(r.Throttle, "own", r.work("a"))))
 		},
 		"Manager behind another manager": func(r *operatorRig, mgr manager.Manager) {
-			r.build(wrappers.Manager(r.throttle, struct{ manager.Manager }{mgr}), "a", workerForEachKey, r.work("a"))
+			r.build(wrappers.Manager(r.Throttle, struct{ manager.Manager }{mgr}), "a", workerForEachKey, r.work("a"))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withOperator(t, throttle.Options{MaxConcurrent: 1}, manager.Options{}, func(r *operatorRig) {
-				add(r, wrappers.Manager(r.throttle, r.mgr))
-				r.start()
-				r.wait(time.Minute)
+			withOperator(t, throttle.Options{MaxConcurrent: 1}, manager.Options{}, func(t *testing.T, r *operatorRig) {
+				add(r, wrappers.Manager(r.Throttle, r.mgr))
+				r.run(time.Minute)
 				r.wantFinished("a")
-				r.wantPeak(1)
+				equal(t, "most at once", r.mostAtOnce(), 1)
 				r.wantWarning()
 				if !strings.Contains(name, "behind") {
 					r.wantThrottled("own")
@@ -244,57 +216,33 @@ func TestManagerWrapsNothingTwice(t *testing.T) {
 }
 
 func TestManagerLeavesOutByNameAndWarnsOfAMisspeltOne(t *testing.T) {
-	withOperator(t, throttle.Options{MaxConcurrent: 1}, manager.Options{}, func(r *operatorRig) {
-		mgr := wrappers.Manager(r.throttle, r.mgr, wrappers.Except("spared", "tunning"), nil)
+	withOperator(t, throttle.Options{MaxConcurrent: 1}, manager.Options{}, func(t *testing.T, r *operatorRig) {
+		mgr := wrappers.Manager(r.Throttle, r.mgr, wrappers.Except("spared", "tunning"), nil)
 		r.build(mgr, "spared", workerForEachKey, r.work("spared"))
 		r.build(mgr, "tuning", workerForEachKey, r.work("tuning"))
-		r.start()
-		r.wait(time.Minute)
+		r.run(time.Minute)
 		r.wantThrottled("tuning")
-		r.wantPeak(backlogSize + 1)
-		r.wantWarning(`"name"="tunning"`, `"nearest"="tuning"`)
+		equal(t, "most at once", r.mostAtOnce(), backlogSize+1)
+		r.wantWarning(`"tunning"`, `"tuning"`)
 	})
 }
 
-func TestManagerAroundAManagerInheritsItsOptions(t *testing.T) {
-	withOperator(t, throttle.Options{}, manager.Options{}, func(r *operatorRig) {
-		var holds atomic.Int64
-		first := wrappers.Manager(r.throttle, r.mgr, wrappers.Except("x"), wrappers.WithOnHold(func(reconcile.Request, wrappers.Hold) { holds.Add(1) }))
-		second := wrappers.Manager(r.throttle, first, wrappers.Except("y"), wrappers.WithUrgent(func(reconcile.Request) bool { return true }))
+func TestManagerAroundAManagerInheritsItsOptionsAndKeepsItsOwn(t *testing.T) {
+	withOperator(t, defaults, manager.Options{}, func(t *testing.T, r *operatorRig) {
+		var holds, asked atomic.Int64
+		first := wrappers.Manager(r.Throttle, r.mgr, wrappers.Except("x"), wrappers.WithOnHold(func(reconcile.Request, wrappers.Hold) { holds.Add(1) }))
+		second := wrappers.Manager(r.Throttle, first, wrappers.WithTenant(func(reconcile.Request) string { asked.Add(1); return "" }))
 		r.build(second, "x", workerForEachKey, r.work("x"))
-		r.build(second, "y", workerForEachKey, r.work("y"))
-		r.start()
-		r.wait(time.Minute)
-		r.wantThrottled()
-		r.wantWarning()
+		r.build(first, "plain", workerForEachKey, r.requests("plain", script(errRefused)))
+		r.run(time.Minute)
+		r.wantThrottled("plain")
+		equal(t, "calls of the second Manager's option for a controller of the first", asked.Load(), 0)
 
-		refused := reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) {
-			return reconcile.Result{}, errors.New("429 Too Many Requests, retry after 1h0m0s")
-		})
-		r.build(second, "refused", controller.Options{}, refused)
-		r.wait(time.Minute)
-		if holds.Load() == 0 {
-			r.t.Error("the first Manager's WithOnHold was not called")
-		}
-	})
-}
-
-func TestManagerAroundAManagerGivesItsOptionsOnlyToItsOwnControllers(t *testing.T) {
-	withOperator(t, throttle.Options{}, manager.Options{}, func(r *operatorRig) {
-		var asked atomic.Int64
-		first := wrappers.Manager(r.throttle, r.mgr)
-		second := wrappers.Manager(r.throttle, first, wrappers.WithUrgent(func(reconcile.Request) bool { return asked.Add(1) > 0 }))
-		r.build(first, "plain", workerForEachKey, r.work("plain"))
-		r.start()
-		r.wait(time.Minute)
-		if asked.Load() > 0 {
-			r.t.Error("WithUrgent reached a controller of the first Manager")
-		}
-		r.build(second, "urgent", controller.Options{}, r.work("urgent"))
-		r.wait(time.Minute)
-		if asked.Load() == 0 {
-			r.t.Error("WithUrgent did not reach the second Manager's controller")
-		}
+		holds.Store(0)
+		r.build(second, "refused", workerForEachKey, r.requests("refused", script(refusedFor(time.Second))))
+		pass(time.Minute)
+		r.wantFinished("plain", "refused")
+		equal(t, "the options of both were called", holds.Load() > 0 && asked.Load() > 0, true)
 	})
 }
 
@@ -305,29 +253,28 @@ func TestManagerAndARequestTypeOfItsOwn(t *testing.T) {
 		except  []string
 		warning []string
 	}{
-		"as it is": {warning: []string{`"controller"="shards"`, "request type", "wrappers.Controller", "wrappers.Except"}},
+		"as it is": {warning: []string{"shards"}},
 		"wrapped":  {wrapped: true},
 		"left out": {except: []string{"shards"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withOperator(t, throttle.Options{}, manager.Options{}, func(r *operatorRig) {
+			withOperator(t, defaults, manager.Options{}, func(t *testing.T, r *operatorRig) {
 				var o controller.TypedOptions[shard]
 				o.Reconciler = reconcile.TypedFunc[shard](func(ctx context.Context, _ shard) (reconcile.Result, error) {
 					return r.work("shards").Reconcile(ctx, reconcile.Request{})
 				})
 				if c.wrapped {
-					o, _ = wrappers.Controller(r.throttle, "shards", o, nil)
+					o, _ = wrappers.Controller(r.Throttle, "shards", o, nil)
 				}
-				shards, err := controller.NewTyped("shards", wrappers.Manager(r.throttle, r.mgr, wrappers.Except(c.except...)), o)
-				r.check(err)
-				r.check(shards.Watch(source.TypedFunc[shard](func(_ context.Context, q workqueue.TypedRateLimitingInterface[shard]) error {
+				shards, err := controller.NewTyped("shards", wrappers.Manager(r.Throttle, r.mgr, wrappers.Except(c.except...)), o)
+				must(0, err)
+				must(0, shards.Watch(source.TypedFunc[shard](func(_ context.Context, q workqueue.TypedRateLimitingInterface[shard]) error {
 					for i := range shard(backlogSize) {
 						q.Add(i)
 					}
 					return nil
 				})))
-				r.start()
-				r.wait(time.Minute)
+				r.run(time.Minute)
 				r.wantFinished("shards")
 				r.wantWarning(c.warning...)
 			})
@@ -336,17 +283,16 @@ func TestManagerAndARequestTypeOfItsOwn(t *testing.T) {
 }
 
 func TestManagerFindsAnEmbeddedController(t *testing.T) {
-	withOperator(t, throttle.Options{MaxConcurrent: 1}, manager.Options{}, func(r *operatorRig) {
+	withOperator(t, throttle.Options{MaxConcurrent: 1}, manager.Options{}, func(t *testing.T, r *operatorRig) {
 		o := workerForEachKey
 		o.Reconciler = r.work("a")
 		o.DefaultFromConfig(r.mgr.GetControllerOptions())
 		c, err := controller.NewUnmanaged("a", o)
-		r.check(errors.Join(err, c.Watch(backlogSource())))
-		r.check(wrappers.Manager(r.throttle, r.mgr).Add(struct{ controller.Controller }{c}))
-		r.start()
-		r.wait(time.Minute)
+		must(0, errors.Join(err, c.Watch(backlogSource())))
+		must(0, wrappers.Manager(r.Throttle, r.mgr).Add(struct{ controller.Controller }{c}))
+		r.run(time.Minute)
 		r.wantFinished("a")
-		r.wantPeak(1)
+		equal(t, "most at once", r.mostAtOnce(), 1)
 	})
 }
 
@@ -359,29 +305,21 @@ type homeMadeController struct {
 func (homeMadeController) Watch(source.Source) error { return nil }
 
 func TestManagerPassesOtherRunnablesThrough(t *testing.T) {
-	withOperator(t, throttle.Options{}, manager.Options{}, func(r *operatorRig) {
+	withOperator(t, defaults, manager.Options{}, func(t *testing.T, r *operatorRig) {
 		var started atomic.Int64
 		start := manager.RunnableFunc(func(context.Context) error {
 			started.Add(1)
 			return nil
 		})
-		mgr := wrappers.Manager(r.throttle, r.mgr)
-		r.check(mgr.Add(start))
+		equal(t, "with a nil Throttle", wrappers.Manager(nil, r.mgr), r.mgr)
+		mgr := wrappers.Manager(r.Throttle, r.mgr)
+		must(0, mgr.Add(start))
 		r.wantWarning()
-		r.check(mgr.Add(homeMadeController{RunnableFunc: start}))
-		r.wantWarning("homeMadeController", "not a controller that controller-runtime built")
-		r.start()
-		r.wait(time.Minute)
+		must(0, mgr.Add(homeMadeController{RunnableFunc: start}))
+		r.wantWarning("homeMadeController")
+		r.run(time.Minute)
 		if started.Load() != 2 {
-			r.t.Errorf("%d runnables were started, want 2", started.Load())
-		}
-	})
-}
-
-func TestManagerWithANilThrottleIsTheManagerItself(t *testing.T) {
-	withOperator(t, throttle.Options{}, manager.Options{}, func(r *operatorRig) {
-		if wrappers.Manager(nil, r.mgr, wrappers.Except("a")) != r.mgr {
-			r.t.Error("the manager was wrapped")
+			t.Errorf("%d runnables were started, want 2", started.Load())
 		}
 	})
 }

@@ -15,20 +15,29 @@ import (
 // Option adjusts [Controller], [Reconciler] or [Queue] for keys of type K.
 type Option[K comparable] struct{ apply func(*engine.Hooks[K]) }
 
-// WithUrgent exempts the keys for which urgent returns true, such as objects
-// being deleted, from the wait for their controller's upstream. They go to the front,
-// and so do their guarded calls. They still respect the cap, the pause and the global rate.
+// WithUpstreamOf says which upstream a key's reconcile calls, such as the host in its spec. The key
+// then waits for that upstream before it starts, and a refusal that it returns counts against that
+// upstream. This needs no [Transport]. An empty name leaves it to the library to find out.
 //
-// It is asked again on each event, so it should be quick, as a read from an
-// informer's cache is. A panic in it is logged, and counts as false. An urgent key
-// that is itself refused sits out its backoff. If no guard saw the refusal, it then
-// waits like any other until its next event.
+// It is asked each time a worker takes the key, so it should be quick. Names appear in logs and
+// metrics, so never return a credential.
+func WithUpstreamOf[K comparable](upstream func(key K) string) Option[K] {
+	return Option[K]{func(h *engine.Hooks[K]) { h.Upstream = upstream }}
+}
+
+// WithUrgent lets the keys for which urgent returns true, such as objects being deleted, start
+// although their upstream is on hold, and raises their priority if the queue has priorities.
+// They still respect the cap, the pause, the global rate and the ceilings.
+//
+// It is asked on each event, so it should be quick, as a read from an informer's cache is.
+// A panic in it is logged, and counts as false. An urgent key that is itself refused waits like
+// any other until its next event.
 func WithUrgent[K comparable](urgent func(key K) bool) Option[K] {
 	return Option[K]{func(h *engine.Hooks[K]) { h.Urgent = urgent }}
 }
 
-// WithOnHold calls f when a key is refused, or arrives while its controller's
-// breaker is open, so that f can set a condition or send an Event. It runs on a
+// WithOnHold calls f when a key is refused, or arrives while its upstream
+// refuses, so that f can set a condition or send an Event. It runs on a
 // goroutine of its own, so a slow one delays no key.
 func WithOnHold[K comparable](f func(key K, hold Hold)) Option[K] {
 	return Option[K]{func(h *engine.Hooks[K]) {
@@ -47,12 +56,12 @@ type Hold struct {
 }
 
 // WithTenant says which tenant a key belongs to. A tenant that is refused while others are
-// served backs off alone, and tenants take turns for a limited upstream and for the cap.
+// served backs off alone, and tenants take turns for a limited upstream.
 //
 // Without it, the tenant is the namespace of a [reconcile.Request], a [types.NamespacedName],
 // a [cache.ObjectName] or a "namespace/name" string, and all other keys share one tenant.
 //
-// It is asked on each event, so it should be quick. The names appear in logs and in
+// It is asked each time a worker takes the key, so it should be quick. The names appear in logs and in
 // [throttle.Throttle.Status], so never return a credential itself.
 func WithTenant[K comparable](tenant func(key K) string) Option[K] {
 	return Option[K]{func(h *engine.Hooks[K]) {

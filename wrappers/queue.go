@@ -31,6 +31,10 @@ type ReportingQueue[T comparable] interface {
 // Len includes the items on hold. After ShutDown, Get serves those items of a
 // classic queue's backlog that need not wait, and drops the rest.
 func Queue[T comparable](t *throttle.Throttle, name string, q workqueue.TypedRateLimitingInterface[T], opts ...Option[T]) ReportingQueue[T] {
+	return wrapQueue(t, name, 0, q, opts)
+}
+
+func wrapQueue[T comparable](t *throttle.Throttle, name string, workers int, q workqueue.TypedRateLimitingInterface[T], opts []Option[T]) ReportingQueue[T] {
 	ordered, _ := q.(priorityqueue.PriorityQueue[T])
 	if t == nil {
 		if ordered != nil {
@@ -38,15 +42,14 @@ func Queue[T comparable](t *throttle.Throttle, name string, q workqueue.TypedRat
 		}
 		return bareQueue[T]{TypedRateLimitingInterface: q}
 	}
-	e := engine.Of(t)
-	if gate := gateOf(q); gate != nil && gate.Engine() == e {
+	if gate := gateOf(q); gate != nil && gate.Engine() == engine.Of(t) {
 		gate.Alias(name)
 		return q.(ReportingQueue[T])
 	}
-	w := &queue[T]{TypedRateLimitingInterface: q, gate: engine.NewQueue(e, name, hooks(opts)), name: name}
-	w.feed = newFeed(q, w.gate)
+	w := &queue[T]{TypedRateLimitingInterface: q, ordered: ordered, name: name}
+	w.gate = engine.NewGate(engine.Of(t), name, workers, hooks(opts), w.addBack)
 	if ordered != nil {
-		return &priorityQueue[T]{w, ordered}
+		return &priorityQueue[T]{w}
 	}
 	return w
 }
@@ -63,7 +66,7 @@ func ItemContext[T comparable](ctx context.Context, q workqueue.TypedRateLimitin
 }
 
 // gateOf returns the gate of a queue that is wrapped already.
-func gateOf[T comparable](q workqueue.TypedRateLimitingInterface[T]) *engine.Queue[T] {
+func gateOf[T comparable](q workqueue.TypedRateLimitingInterface[T]) *engine.Gate[T] {
 	switch q := q.(type) {
 	case *queue[T]:
 		return q.gate
@@ -73,30 +76,41 @@ func gateOf[T comparable](q workqueue.TypedRateLimitingInterface[T]) *engine.Que
 	return nil
 }
 
-// queue leaves adding, delays and backoff to the inner queue, and serves its
-// workers from the gate.
+// queue leaves the keys, their order and their delays to the inner queue, and asks the gate about
+// each key that a worker takes.
 type queue[T comparable] struct {
 	workqueue.TypedRateLimitingInterface[T]
-	gate *engine.Queue[T]
-	feed *feed[T]
-	name string
-	// later is used only with a priority queue. A classic one keeps a delay whatever runs before it.
-	later schedule[T]
+	ordered priorityqueue.PriorityQueue[T] // the inner queue, if it has priorities
+	gate    *engine.Gate[T]
+	name    string
 
-	reported atomic.Bool
-	warn     sync.Once
+	reported       atomic.Bool
+	warn, stopping sync.Once
+}
+
+func (q *queue[T]) addBack(item T, priority int) {
+	if q.ordered == nil {
+		q.TypedRateLimitingInterface.Add(item)
+		return
+	}
+	q.ordered.AddWithOpts(priorityqueue.AddOpts{Priority: &priority}, item)
 }
 
 func (q *queue[T]) get() (item T, priority int, shutdown bool) {
-	q.feed.start()
-	item, priority, ok := q.feed.takeDirectly()
-	if !ok {
-		item, priority, ok = q.gate.Get()
+	for {
+		if q.ordered == nil {
+			item, shutdown = q.TypedRateLimitingInterface.Get()
+		} else {
+			item, priority, shutdown = q.ordered.GetWithPriority()
+		}
+		if shutdown {
+			return item, priority, true
+		}
+		if attempt, _ := q.gate.Start(context.Background(), item, priority); attempt != nil {
+			return item, attempt.Priority(), false
+		}
+		q.TypedRateLimitingInterface.Done(item)
 	}
-	if ok {
-		q.later.cancel(item)
-	}
-	return item, priority, !ok
 }
 
 func (q *queue[T]) Get() (item T, shutdown bool) {
@@ -110,13 +124,22 @@ func (q *queue[T]) Report(item T, err error) bool {
 }
 
 func (q *queue[T]) Forget(item T) {
-	if !q.gate.Absorb(item, nil) {
+	if q.gate.Forget(item) {
 		q.TypedRateLimitingInterface.Forget(item)
 	}
 }
 
+func (q *queue[T]) NumRequeues(item T) int {
+	return q.TypedRateLimitingInterface.NumRequeues(item) + q.gate.Failures(item)
+}
+
 func (q *queue[T]) AddRateLimited(item T) {
-	if !q.gate.Absorb(item, nil) {
+	if q.gate.Absorb(item, nil) {
+		return
+	}
+	if delay := q.gate.ErrorBackoff(item); delay > 0 {
+		q.TypedRateLimitingInterface.AddAfter(item, delay)
+	} else {
 		q.TypedRateLimitingInterface.AddRateLimited(item)
 	}
 }
@@ -128,11 +151,12 @@ func (q *queue[T]) AddAfter(item T, after time.Duration) {
 }
 
 func (q *queue[T]) Done(item T) {
-	open, unreported := q.gate.Done(item)
-	if open {
-		q.TypedRateLimitingInterface.Done(item)
+	known, reported := q.gate.Done(item)
+	if !known {
+		return
 	}
-	if unreported && !q.reported.Load() {
+	q.TypedRateLimitingInterface.Done(item)
+	if !reported && !q.reported.Load() {
 		q.warn.Do(func() {
 			q.gate.Engine().Log.Info("An item was done with no Report, so the throttle cannot see this queue's refusals", "controller", q.name)
 		})
@@ -141,47 +165,56 @@ func (q *queue[T]) Done(item T) {
 
 func (q *queue[T]) Len() int { return q.TypedRateLimitingInterface.Len() + q.gate.Waiting() }
 
+// ShutDown reaches the inner queue only once, since a priority queue panics the second time.
 func (q *queue[T]) ShutDown() {
-	q.gate.Close(false)
-	q.later.cancelAll()
-	q.feed.stop()
+	q.gate.Close()
+	if q.ordered == nil {
+		q.TypedRateLimitingInterface.ShutDown()
+	} else if !q.ShuttingDown() {
+		q.stopping.Do(q.ordered.ShutDown)
+	}
 }
 
 func (q *queue[T]) ShutDownWithDrain() {
-	q.gate.Close(true)
-	q.later.cancelAll()
-	q.feed.stop()
-	q.gate.Drain()
+	if q.ordered != nil {
+		q.ShutDown() // a priority queue does not drain
+		return
+	}
+	q.gate.Close()
+	q.TypedRateLimitingInterface.ShutDownWithDrain()
 }
 
+// urgentPriority is far above the priorities that controller-runtime's handlers give.
+const urgentPriority = 1 << 20
+
 // priorityQueue has both of the methods that controller-runtime looks for.
-type priorityQueue[T comparable] struct {
-	*queue[T]
-	inner priorityqueue.PriorityQueue[T]
-}
+type priorityQueue[T comparable] struct{ *queue[T] }
 
 func (q *priorityQueue[T]) GetWithPriority() (item T, priority int, shutdown bool) { return q.get() }
 
-func (q *priorityQueue[T]) AddWithOpts(o priorityqueue.AddOpts, items ...T) {
-	if !o.RateLimited && o.After <= 0 {
-		q.inner.AddWithOpts(o, items...)
-		return
-	}
-	for _, item := range items {
-		if !q.absorb(item, o) {
-			q.inner.AddWithOpts(o, item)
-		}
+func (q *priorityQueue[T]) Add(item T) {
+	if q.gate.Urgent(item) {
+		q.addBack(item, urgentPriority)
+	} else {
+		q.ordered.Add(item)
 	}
 }
 
-// absorb takes over the requeue of an item that the gate will bring back.
-func (q *priorityQueue[T]) absorb(item T, o priorityqueue.AddOpts) bool {
-	if o.RateLimited || o.After == engine.Requeue {
-		return q.gate.Absorb(item, o.Priority)
+func (q *priorityQueue[T]) AddWithOpts(o priorityqueue.AddOpts, items ...T) {
+	for i, item := range items {
+		each := o
+		switch {
+		case (o.RateLimited || o.After == engine.Requeue) && q.gate.Absorb(item, o.Priority):
+			continue
+		case o.RateLimited && o.After == 0:
+			each.After = q.gate.ErrorBackoff(item)
+			each.RateLimited = each.After == 0
+		case o.After <= 0 && q.gate.Urgent(item):
+			priority := urgentPriority
+			each.Priority = &priority
+		}
+		q.ordered.AddWithOpts(each, items[i:i+1]...)
 	}
-	return q.gate.Absorb(item, nil) && q.later.set(item, o.After, func() {
-		q.inner.AddWithOpts(priorityqueue.AddOpts{Priority: o.Priority}, item)
-	})
 }
 
 // bareQueue and barePriorityQueue are what a nil Throttle gives.

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
@@ -15,32 +16,28 @@ import (
 // [Controller], because a reconciler alone cannot give everything:
 //
 //   - It waits for the cap, the pause and the global rate inside Reconcile, which
-//     holds a worker and spends the ReconciliationTimeout.
-//   - It puts a key on hold with RequeueAfter. That resets the key's backoff, and
-//     such keys are polled and come back in no particular order. An early event
-//     still does not get past the gate.
+//     spends the ReconciliationTimeout.
+//   - It makes a key wait for an upstream with RequeueAfter. That resets the key's
+//     backoff, and such keys come back in no particular order.
 //   - It cannot apply the workers setting.
 //
-// Behind a [Queue], or around middleware that hides a wrapped reconciler, give it
-// the same name as the other wrapper. Otherwise each takes a slot of its own.
+// Wrap a controller once. A second wrapper passes through.
 func Reconciler[R comparable](t *throttle.Throttle, name string, r reconcile.TypedReconciler[R], opts ...Option[R]) reconcile.TypedReconciler[R] {
-	return wrapReconciler(t, name, r, nil, opts)
+	if wrapped, ok := r.(*reconciler[R]); ok && t != nil && wrapped.gate.Engine() == engine.Of(t) {
+		return r
+	}
+	return wrapReconciler(t, name, r, opts)
 }
 
-// wrapReconciler is Reconciler for one whose queues may be known.
-func wrapReconciler[R comparable](t *throttle.Throttle, name string, r reconcile.TypedReconciler[R], feeds *engine.Feeds[R], opts []Option[R]) reconcile.TypedReconciler[R] {
+func wrapReconciler[R comparable](t *throttle.Throttle, name string, r reconcile.TypedReconciler[R], opts []Option[R]) reconcile.TypedReconciler[R] {
 	if t == nil || r == nil {
 		return r
 	}
-	var inner *engine.Inline[R]
-	if twice, ok := r.(*reconciler[R]); ok {
-		inner = twice.gate
-	}
-	return &reconciler[R]{gate: engine.NewInline(engine.Of(t), name, hooks(opts), feeds, inner), next: r}
+	return &reconciler[R]{gate: engine.NewGate(engine.Of(t), name, 0, hooks(opts), nil), next: r}
 }
 
 type reconciler[R comparable] struct {
-	gate *engine.Inline[R]
+	gate *engine.Gate[R]
 	next reconcile.TypedReconciler[R]
 }
 
@@ -52,24 +49,30 @@ func sameReconcile(a, b context.Context) bool {
 }
 
 func (r *reconciler[R]) Reconcile(ctx context.Context, req R) (reconcile.Result, error) {
-	pass, retry := r.gate.Enter(ctx, req, sameReconcile)
+	run, retry := r.gate.Enter(ctx, req, sameReconcile)
 	if retry > 0 {
 		return reconcile.Result{RequeueAfter: retry}, nil
 	}
 	returned := false
 	defer func() {
 		if !returned { // the controller recovers the panic, further out
-			r.gate.Abandon(pass)
+			r.gate.Leave(run, req, engine.Outcome{Panicked: true})
 		}
 	}()
-	result, err := r.next.Reconcile(pass.Context, req)
-	retry, handled := r.gate.Leave(pass, req, err, err != nil && errors.Is(err, errTerminal))
+	result, err := r.next.Reconcile(run.Context, req)
+	terminal := err != nil && errors.Is(err, errTerminal)
 	returned = true
+	retry, handled := r.gate.Leave(run, req, engine.Outcome{Err: err, Terminal: terminal})
 	switch {
-	case !handled:
+	case retry == 0:
 		return result, err
 	case err == nil && result.RequeueAfter > 0 && (retry == engine.Requeue || result.RequeueAfter < retry):
-		return result, nil // the reconciler's own schedule goes on while the key is held
+		return result, nil // the reconciler's own schedule goes on while the key waits
+	case err != nil && !handled && (!terminal || retry == engine.Requeue):
+		return result, err // a real error, and the key comes back all the same
+	case err != nil && !handled:
+		// With no queue, returning a terminal error would lose the key.
+		log.FromContext(ctx).Error(err, "Reconciler error")
 	}
 	return reconcile.Result{RequeueAfter: retry, Priority: result.Priority}, nil
 }

@@ -1,9 +1,11 @@
 package wrappers_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -23,6 +25,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/reconcilethrottle/reconcile-throttle/breaker"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 )
@@ -33,37 +37,42 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-var (
-	errRefused  = errors.New("failed to get manifest: toomanyrequests: slow down")
-	errOrdinary = errors.New("no such cluster")
-)
-
-func refusedFor(d time.Duration) error { return fmt.Errorf("429 Too Many Requests, retry after %s", d) }
-
-// kind is one way to wrap a loop of workers.
-type kind string
+// A setup is a way to wrap a loop of workers, and a way to guard its calls.
+type setup struct{ wrapper, guard string }
 
 const (
-	onController        kind = "Controller"
-	onClassicController kind = "Controller/classic"
-	onReconciler        kind = "Reconciler"
-	onQueue             kind = "Queue"
-	onPriorityQueue     kind = "Queue/priority"
+	onController        = "Controller"
+	onClassicController = "classic Controller"
+	onReconciler        = "Reconciler"
+	onQueue             = "Queue"
+	onPriorityQueue     = "priority Queue"
+
+	unguarded    = "no guard"
+	viaDo        = "Do"
+	viaTransport = "Transport"
 )
 
 var (
-	everyKind   = []kind{onController, onClassicController, onReconciler, onQueue, onPriorityQueue}
-	queueKinds  = []kind{onController, onClassicController, onQueue, onPriorityQueue}
-	controllers = []kind{onController, onClassicController, onReconciler}
+	usual          = []setup{{onController, viaTransport}}
+	guarded        = append([]setup{{onController, viaDo}}, usual...)
+	everyGuard     = append([]setup{{onController, unguarded}}, guarded...)
+	priorityQueues = []setup{{onController, unguarded}, {onPriorityQueue, unguarded}}
+	queues         = append([]setup{{onClassicController, unguarded}, {onQueue, unguarded}}, priorityQueues...)
+	controllers    = []setup{{onController, unguarded}, {onClassicController, unguarded}, {onReconciler, unguarded}}
+	everyWrapper   = append([]setup{{onReconciler, unguarded}}, queues...)
+	everyGuarded   = append([]setup{{onClassicController, viaTransport}, {onReconciler, viaTransport}, {onQueue, viaTransport}}, guarded...)
+	everySetup     = slices.Concat(everyWrapper, everyGuarded)
+
+	defaults throttle.Options
 )
 
-// each runs a test in virtual time, once for each kind.
-func each(t *testing.T, kinds []kind, o throttle.Options, test func(*testing.T, *rig)) {
+// each runs a test in virtual time, once for each setup.
+func each(t *testing.T, setups []setup, o throttle.Options, test func(*testing.T, *rig)) {
 	t.Helper()
-	for _, k := range kinds {
-		t.Run(string(k), func(t *testing.T) {
+	for _, s := range setups {
+		t.Run(s.wrapper+","+s.guard, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				r := newRig(k, o)
+				r := newRig(s, o)
 				defer r.stop()
 				test(t, r)
 			})
@@ -71,63 +80,16 @@ func each(t *testing.T, kinds []kind, o throttle.Options, test func(*testing.T, 
 	}
 }
 
-// once is each for a test that one kind is enough for.
+// once is each for Controller with Transport alone.
 func once(t *testing.T, o throttle.Options, test func(*testing.T, *rig)) {
 	t.Helper()
-	each(t, []kind{onController}, o, test)
+	each(t, usual, o, test)
 }
 
-// rig is a Throttle, its loops, and a record of what they did.
-type rig struct {
-	*throttle.Throttle
-	kind     kind
-	began    time.Time
-	log      logr.Logger
-	registry *prometheus.Registry
-	loops    []*loop
-
-	mu            sync.Mutex
-	lines         []string
-	runs          []run
-	running, peak int
-}
-
-type run struct {
-	loop, key string
-	at        time.Duration
-	ok        bool
-}
-
-func newRig(k kind, o throttle.Options) *rig {
-	r := &rig{kind: k, began: time.Now(), registry: prometheus.NewRegistry()}
-	r.log = funcr.New(func(_, line string) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.lines = append(r.lines, line)
-	}, funcr.Options{})
-	o.Logger, o.Registerer = r.log, r.registry
-	r.Throttle = must(throttle.New(o))
-	return r
-}
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func (r *rig) now() time.Duration { return time.Since(r.began) }
-
-// pass lets time go by, and then everything settle.
-func pass(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
-}
-
-func (r *rig) stop() {
-	for _, l := range r.loops {
-		l.stop()
+func cases[C any](t *testing.T, table map[string]C, test func(*testing.T, C)) {
+	t.Helper()
+	for name, c := range table {
+		t.Run(name, func(t *testing.T) { test(t, c) })
 	}
 }
 
@@ -136,113 +98,142 @@ type (
 	work  = func(ctx context.Context, key string) error
 )
 
-// loop is a running controller, or a client-go loop.
+// A rig is a Throttle, its loops, the server that they call, and a record of what they did.
+type rig struct {
+	*throttle.Throttle
+	*server
+	setup
+	log      logr.Logger
+	registry *prometheus.Registry
+	loops    []*loop
+
+	// A test may set these before it starts a loop.
+	options      controller.TypedOptions[string]
+	requeueAfter time.Duration                      // what a successful reconcile asks for
+	handle       func(context.Context, error) error // what the reconciler makes of its work's error
+
+	mu            sync.Mutex
+	lines         []string
+	runs          []*run
+	owed          map[string]time.Duration // keys with an event and no successful run since, and when it came
+	waited        map[string]time.Duration // the longest time from a key's event to its success
+	running, peak int
+}
+
+// A run is one run of a key. Its err is that of the work, whatever the reconciler returned.
+type run struct {
+	key      string
+	at, took time.Duration
+	err      error
+}
+
+var (
+	errOrdinary   = errors.New("no such cluster")
+	errUnfinished = errors.New("still running, or panicked")
+)
+
+func newRig(s setup, o throttle.Options) *rig {
+	r := &rig{setup: s, server: &server{began: time.Now()}, registry: prometheus.NewRegistry()}
+	r.forget()
+	r.log = funcr.New(func(_, line string) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.lines = append(r.lines, line)
+	}, funcr.Options{})
+	o.Logger, o.Registerer = r.log, r.registry
+	r.Throttle = must(throttle.New(o))
+	engine.Of(r.Throttle).Seed(1)
+	yes, priorities := true, s.wrapper == onController
+	r.options = controller.TypedOptions[string]{UsePriorityQueue: &priorities, SkipNameValidation: &yes, Logger: r.log}
+	r.handle = func(_ context.Context, err error) error { return err }
+	return r
+}
+
+func swallow(context.Context, error) error { return nil }
+
+func note(ctx context.Context, err error) error {
+	throttle.Note(ctx, err)
+	return nil
+}
+
+// slowBackoff is easy to tell from the throttle's own waits.
+func slowBackoff() workqueue.TypedRateLimiter[string] {
+	return workqueue.NewTypedItemExponentialFailureRateLimiter[string](7*time.Second, time.Minute)
+}
+
+// A loop is a running controller, or the usual loop around a client-go queue.
 type loop struct {
 	queue
-	limiter workqueue.TypedRateLimiter[string]
-	stop    func()
+	rig  *rig
+	stop func()
 }
 
-func (l *loop) add(keys ...string) {
-	for _, key := range keys {
-		l.Add(key)
+func (r *rig) start(name string, workers int, w work, opts ...wrappers.Option[string]) *loop {
+	o := r.options
+	o.MaxConcurrentReconciles = workers
+	limiter := cmp.Or(o.RateLimiter, workqueue.DefaultTypedControllerRateLimiter[string]())
+	switch r.wrapper {
+	case onQueue:
+		return r.serve(wrappers.Queue(r.Throttle, name, workqueue.NewTypedRateLimitingQueue(limiter), opts...), workers, w)
+	case onPriorityQueue:
+		inner := priorityqueue.New("", func(q *priorityqueue.Opts[string]) { q.RateLimiter = limiter })
+		return r.serve(wrappers.Queue[string](r.Throttle, name, inner, opts...), workers, w)
+	case onReconciler:
+		o.Reconciler = wrappers.Reconciler(r.Throttle, name, r.reconciler(w), opts...)
+	default:
+		o, o.Reconciler = wrappers.Controller(r.Throttle, name, o, r.reconciler(w), opts...)
 	}
+	return r.control(name, o)
 }
 
-func keys(prefix string, n int) []string {
-	all := make([]string, n)
-	for i := range all {
-		all[i] = fmt.Sprintf("%s%03d", prefix, i)
-	}
-	return all
-}
-
-// record wraps work so that its runs are recorded, panics included.
-func (r *rig) record(name string, w work) work {
-	return func(ctx context.Context, key string) (err error) {
-		r.mu.Lock()
-		i := len(r.runs)
-		r.runs = append(r.runs, run{loop: name, key: key, at: r.now()})
-		r.running++
-		r.peak = max(r.peak, r.running)
-		r.mu.Unlock()
-		ok := false
-		defer func() {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.running--
-			r.runs[i].ok = ok
-		}()
-		err = w(ctx, key)
-		ok = err == nil
-		return err
-	}
-}
-
-func asReconciler(w work) reconcile.TypedReconciler[string] {
+// reconciler returns one that does the work and records its runs.
+func (r *rig) reconciler(w work) reconcile.TypedReconciler[string] {
 	return reconcile.TypedFunc[string](func(ctx context.Context, key string) (reconcile.Result, error) {
-		return reconcile.Result{}, w(ctx, key)
+		x, err := r.begin(key), errUnfinished
+		defer func() { r.end(x, err) }()
+		if err = w(ctx, key); err != nil {
+			return reconcile.Result{}, r.handle(ctx, err)
+		}
+		return reconcile.Result{RequeueAfter: r.requeueAfter}, nil
 	})
 }
 
-// options has a backoff that is easy to tell from the throttle's own waits.
-func (r *rig) options(workers int) controller.TypedOptions[string] {
-	yes, ordered := true, r.kind == onController
-	return controller.TypedOptions[string]{
-		MaxConcurrentReconciles: workers,
-		RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[string](7*time.Second, time.Minute),
-		UsePriorityQueue:        &ordered,
-		SkipNameValidation:      &yes,
-		Logger:                  r.log,
-	}
+func (r *rig) begin(key string) *run {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	x := &run{key: key, at: r.now(), err: errUnfinished}
+	r.runs = append(r.runs, x)
+	r.running++
+	r.peak = max(r.peak, r.running)
+	return x
 }
 
-// start runs work in a loop of the rig's kind.
-func (r *rig) start(name string, workers int, w work, opts ...wrappers.Option[string]) *loop {
-	w = r.record(name, w)
-	o := r.options(workers)
-	switch r.kind {
-	case onQueue:
-		return r.serve(wrappers.Queue(r.Throttle, name, workqueue.NewTypedRateLimitingQueue(o.RateLimiter), opts...), o, w)
-	case onPriorityQueue:
-		inner := priorityqueue.New("", func(q *priorityqueue.Opts[string]) { q.RateLimiter = o.RateLimiter })
-		return r.serve(wrappers.Queue[string](r.Throttle, name, inner, opts...), o, w)
+func (r *rig) end(x *run, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.running--
+	x.took, x.err = r.now()-x.at, err
+	if since, ok := r.owed[x.key]; ok && err == nil && x.at >= since {
+		r.waited[x.key] = max(r.waited[x.key], r.now()-since)
+		delete(r.owed, x.key)
 	}
-	return r.reconcile(name, o, asReconciler(w), opts...)
-}
-
-// reconcile wraps a reconciler and runs it.
-func (r *rig) reconcile(name string, o controller.TypedOptions[string], rec reconcile.TypedReconciler[string], opts ...wrappers.Option[string]) *loop {
-	if r.kind == onReconciler {
-		o.Reconciler = wrappers.Reconciler(r.Throttle, name, rec, opts...)
-	} else {
-		o, o.Reconciler = wrappers.Controller(r.Throttle, name, o, rec, opts...)
-	}
-	return r.control(o)
 }
 
 // control runs a real controller with the options as they are.
-func (r *rig) control(o controller.TypedOptions[string]) *loop {
-	c := must(controller.NewTypedUnmanaged("test", o))
-	l := &loop{limiter: o.RateLimiter}
+func (r *rig) control(name string, o controller.TypedOptions[string]) *loop {
+	c, made := must(controller.NewTypedUnmanaged(name, o)), make(chan queue, 1)
 	must(0, c.Watch(source.TypedFunc[string](func(_ context.Context, q queue) error {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		l.queue = q
+		made <- q
 		return nil
 	})))
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { must(0, c.Start(ctx)) })
-	l.stop = func() { cancel(); running.Wait() }
-	synctest.Wait()
-	r.loops = append(r.loops, l)
-	return l
+	return r.newLoop(<-made, cancel, &running)
 }
 
-// serve runs the usual client-go loop, which ignores what Report returns but for
-// its log line.
-func (r *rig) serve(q wrappers.ReportingQueue[string], o controller.TypedOptions[string], w work) *loop {
+// serve runs the loop that the docs give for a Queue.
+func (r *rig) serve(q wrappers.ReportingQueue[string], workers int, w work) *loop {
 	ctx, cancel := context.WithCancel(context.Background())
 	process := func(key string) {
 		defer q.Done(key)
@@ -251,45 +242,144 @@ func (r *rig) serve(q wrappers.ReportingQueue[string], o controller.TypedOptions
 				q.AddRateLimited(key)
 			}
 		}()
-		err := w(ctx, key)
-		if handled := q.Report(key, err); err == nil {
+		_, err := r.reconciler(w).Reconcile(wrappers.ItemContext(ctx, q, key), key)
+		switch {
+		case q.Report(key, err):
+		case err != nil:
+			r.log.Error(err, "Sync failed")
+			q.AddRateLimited(key)
+		default:
 			q.Forget(key)
-			return
-		} else if !handled {
-			r.log.Error(err, "Reconciler error")
 		}
-		q.AddRateLimited(key)
 	}
 	var running sync.WaitGroup
-	for range o.MaxConcurrentReconciles {
+	for range workers {
 		running.Go(func() {
 			for key, shutdown := q.Get(); !shutdown; key, shutdown = q.Get() {
 				process(key)
 			}
 		})
 	}
-	l := &loop{queue: q, limiter: o.RateLimiter, stop: func() { cancel(); q.ShutDown(); running.Wait() }}
+	return r.newLoop(q, func() { cancel(); q.ShutDown() }, &running)
+}
+
+func (r *rig) newLoop(q queue, shutDown func(), running *sync.WaitGroup) *loop {
 	synctest.Wait()
+	l := &loop{queue: q, rig: r, stop: sync.OnceFunc(func() {
+		synctest.Wait() // up to controller-runtime v0.24, a priority queue can hang if ShutDown races a Get
+		shutDown()
+		running.Wait()
+	})}
 	r.loops = append(r.loops, l)
 	return l
 }
 
-// ran returns the runs of the keys with a prefix.
-func (r *rig) ran(prefix string) []run {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(r.runs), func(x run) bool { return !strings.HasPrefix(x.key, prefix) })
+func (r *rig) stop() {
+	for _, l := range r.loops {
+		l.stop()
+	}
 }
 
-// done returns the keys with a prefix that have succeeded, in that order.
-func (r *rig) done(prefix string) (keys []string) {
-	for _, x := range r.ran(prefix) {
-		if x.ok && !slices.Contains(keys, x.key) {
-			keys = append(keys, x.key)
+// add sends an event for each key.
+func (l *loop) add(keys ...string) {
+	for _, key := range keys {
+		l.rig.mu.Lock()
+		if _, ok := l.rig.owed[key]; !ok {
+			l.rig.owed[key] = l.rig.now()
+		}
+		l.rig.mu.Unlock()
+		l.Add(key)
+	}
+}
+
+// trickle is add with a gap after each key.
+func (l *loop) trickle(gap time.Duration, keys ...string) {
+	for _, key := range keys {
+		l.add(key)
+		pass(gap)
+	}
+}
+
+// keys returns n keys for each prefix, interleaved. A prefix that ends in a slash is a namespace.
+func keys(n int, prefixes ...string) (all []string) {
+	for i := range n {
+		for _, prefix := range prefixes {
+			all = append(all, fmt.Sprintf("%s%03d", prefix, i))
 		}
 	}
-	return keys
+	return all
 }
+
+// takes is work that calls nothing.
+func takes(d time.Duration) work {
+	return func(context.Context, string) error {
+		time.Sleep(d)
+		return nil
+	}
+}
+
+// script is work that returns the errors in turn, and then nil.
+func script(errs ...error) work {
+	left := make(chan error, len(errs))
+	for _, err := range errs {
+		left <- err
+	}
+	close(left)
+	return func(context.Context, string) error { return <-left }
+}
+
+// pass lets time go by, and then everything settle.
+func pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+// finishes lets a time pass, and checks that every event for a key with the prefix led to a successful run within it.
+func (r *rig) finishes(t *testing.T, prefix string, within time.Duration) {
+	t.Helper()
+	pass(within)
+	var longest time.Duration
+	r.mu.Lock()
+	for key, wait := range r.waited {
+		if strings.HasPrefix(key, prefix) {
+			longest = max(longest, wait)
+		}
+	}
+	r.mu.Unlock()
+	if left := r.left(prefix); left > 0 || longest > within || len(r.ran(prefix)) == 0 {
+		t.Errorf("keys %q should take at most %v: %d are not done, and the others took up to %v; upstreams: %+v",
+			prefix, within, left, longest, r.Status().Upstreams)
+	}
+}
+
+// left counts the keys with a prefix that are still owed a successful run.
+func (r *rig) left(prefix string) (n int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for key := range r.owed {
+		if strings.HasPrefix(key, prefix) {
+			n++
+		}
+	}
+	return n
+}
+
+// ran returns the runs of the keys with a prefix, in the order of their starts.
+func (r *rig) ran(prefix string) (runs []run) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, x := range r.runs {
+		if strings.HasPrefix(x.key, prefix) {
+			runs = append(runs, *x)
+		}
+	}
+	return runs
+}
+
+func (x run) succeeded() bool     { return x.err == nil }
+func (x run) failed() bool        { return x.err != nil && !errors.Is(x.err, errUnfinished) }
+func (x run) heldBack() bool      { return breaker.Classify(x.err).Local }
+func (x run) time() time.Duration { return x.at }
 
 func (r *rig) mostAtOnce() int {
 	r.mu.Lock()
@@ -297,16 +387,15 @@ func (r *rig) mostAtOnce() int {
 	return r.peak
 }
 
-func (r *rig) logged(text string) (n int) {
+// logged counts the log's lines that hold a text.
+func (r *rig) logged(text string) int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, line := range r.lines {
-		if strings.Contains(line, text) {
-			n++
-		}
-	}
-	return n
+	return len(where(r.lines, func(line string) bool { return strings.Contains(line, text) }))
 }
+
+// errorLines relies on funcr, which gives every other line a level.
+func (r *rig) errorLines() int { return r.logged("") - r.logged(`"level"=`) }
 
 func (r *rig) upstream(name string) throttle.UpstreamStatus {
 	for _, u := range r.Status().Upstreams {
@@ -317,43 +406,83 @@ func (r *rig) upstream(name string) throttle.UpstreamStatus {
 	return throttle.UpstreamStatus{}
 }
 
-// holdController opens the breaker of a loop's own upstream for the given time. The loop's work
-// has to be made by tripping. One key's refusal puts the loop under that upstream, and a Retry-After
-// for a call that is no key's then holds all of it, with no witness.
-func (r *rig) holdController(l *loop, d time.Duration) {
-	l.add("trip")
-	pass(time.Millisecond)
-	_ = r.Do(context.Background(), "default", func(context.Context) error { return refusedFor(d) })
+// forget drops the record so far.
+func (r *rig) forget() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.runs, r.lines, r.owed, r.waited = nil, nil, map[string]time.Duration{}, map[string]time.Duration{}
+	r.forgetCalls()
 }
 
-// tripping is work that refuses the key "trip" once, and passes the others on.
-func tripping(d time.Duration, next work) work {
-	refuse := script(refusedFor(d))
-	return func(ctx context.Context, key string) error {
-		if key == "trip" {
-			return refuse(ctx, key)
+// liveHeap returns the bytes in use, less the rig's own record.
+func (r *rig) liveHeap() int {
+	r.forget()
+	runtime.GC()
+	runtime.GC() // the first only moves what is pooled to a second list
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return int(m.HeapAlloc)
+}
+
+// metric sums the series of a name whose label values, joined by commas, begin with labels. A histogram gives its count.
+func metric(from prometheus.Gatherer, name, labels string) (sum float64) {
+	for _, family := range must(from.Gather()) {
+		for _, m := range family.GetMetric() {
+			var values []string
+			for _, l := range m.GetLabel() {
+				values = append(values, l.GetValue())
+			}
+			if strings.TrimPrefix(family.GetName(), "reconcile_throttle_") == name && strings.HasPrefix(strings.Join(values, ","), labels) {
+				sum += m.GetGauge().GetValue() + m.GetCounter().GetValue() + float64(m.GetHistogram().GetSampleCount())
+			}
 		}
-		return next(ctx, key)
 	}
+	return sum
 }
 
-// takes is work that succeeds after a while.
-func takes(d time.Duration) work {
-	return func(context.Context, string) error {
-		time.Sleep(d)
-		return nil
-	}
+func where[T any](list []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(list), func(x T) bool { return !keep(x) })
 }
 
-// failsUntil is work that takes 100ms, and fails if it starts before the given time.
-func (r *rig) failsUntil(end time.Duration, err error) work {
-	return func(context.Context, string) error {
-		early := r.now() < end
-		if time.Sleep(100 * time.Millisecond); early {
-			return err
+type timed interface{ time() time.Duration }
+
+// during returns the runs or calls that began from one time and before another.
+func during[T timed](list []T, from, to time.Duration) []T {
+	return where(list, func(x T) bool { return x.time() >= from && x.time() < to })
+}
+
+// gaps returns the shortest and the longest time from one run or call to the next.
+func gaps[T timed](list []T) (shortest, longest time.Duration) {
+	for i := 1; i < len(list); i++ {
+		gap := (list[i].time() - list[i-1].time()).Round(time.Millisecond)
+		if longest = max(longest, gap); i == 1 || gap < shortest {
+			shortest = gap
 		}
-		return nil
 	}
+	return shortest, longest
+}
+
+func starts(runs []run) string {
+	var times []time.Duration
+	for _, x := range runs {
+		times = append(times, x.at.Round(time.Millisecond))
+	}
+	return fmt.Sprint(times)
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func only[T any](t *testing.T, list []T) T {
+	t.Helper()
+	if len(list) != 1 {
+		t.Fatalf("got %+v, want one", list)
+	}
+	return list[0]
 }
 
 func equal[T comparable](t *testing.T, what string, got, want T) {
@@ -363,7 +492,7 @@ func equal[T comparable](t *testing.T, what string, got, want T) {
 	}
 }
 
-func between[T int | float64 | time.Duration](t *testing.T, what string, got, low, high T) {
+func between[T cmp.Ordered](t *testing.T, what string, got, low, high T) {
 	t.Helper()
 	if got < low || got > high {
 		t.Errorf("%s: got %v, want from %v to %v", what, got, low, high)

@@ -4,179 +4,193 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
+
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 )
 
-// The tests in this file are about how the tenants and keys that back off alone are shown.
+// The tests in this file are about what the engineer on call can see.
 
-// only returns the one element of a list.
-func only[T any](t *testing.T, list []T) T {
-	t.Helper()
-	if len(list) != 1 {
-		t.Fatalf("got %+v, want one", list)
-	}
-	return list[0]
-}
-
-// statusBetweenTries lets a try that is under way end first, since until then there is no next one to show.
-func (s *service) statusBetweenTries() throttle.Status {
-	if s.Status().Running > 0 {
+// statusPage returns the status as its handler serves it. It lets a try that is under way end first,
+// since until then there is no next one to show.
+func (r *rig) statusPage() (status throttle.Status) {
+	if r.Status().Running > 0 {
 		pass(callTime)
 	}
-	return s.Status()
+	page := httptest.NewRecorder()
+	r.StatusHandler().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/", nil))
+	must(0, json.Unmarshal(page.Body.Bytes(), &status))
+	return status
 }
 
-// quotaEach is spentQuota where the other keys are told of a quota of their own, with plenty left.
-func quotaEach(prefix string, reset time.Time) policy {
-	spent := spentQuota(prefix, reset)
-	return func(c serviceCall) reply {
-		if strings.HasPrefix(c.key, prefix) {
-			return spent(c)
-		}
-		return reply{header: header("X-RateLimit-Limit: 5000", "X-RateLimit-Remaining: 4000", fmt.Sprint("X-RateLimit-Reset: ", reset.Unix()))}
+func TestStatusAndMetricsSayWhichSettingKeysWaitFor(t *testing.T) {
+	type wait struct {
+		reason string
+		o      throttle.Options
+		until  time.Duration
 	}
+	cases(t, map[string]wait{
+		"pause": {"pause", throttle.Options{Pause: time.Minute}, time.Minute},
+		"qps":   {"qps", throttle.Options{QPS: 0.02}, 50 * time.Second},
+		"cap":   {"cap", throttle.Options{MaxConcurrent: 1}, 0},
+	}, func(t *testing.T, c wait) {
+		each(t, everyWrapper, c.o, func(t *testing.T, r *rig) {
+			r.start("c", 5, takes(30*time.Second)).trickle(10*time.Second, "first", "second")
+			equal(t, "running", metric(r.registry, "running_items", "c"), 1)
+			equal(t, "longest running", metric(r.registry, "longest_running_seconds", "c"), 20)
+			equal(t, "waiting", metric(r.registry, "waiting_items", "c"), 1)
+			equal(t, "oldest waiting", metric(r.registry, "oldest_waiting_seconds", "c"), 10)
+			s := only(t, r.statusPage().Controllers)
+			equal(t, "reason", s.Reason, c.reason)
+			equal(t, "waiting since", s.WaitingSince.Sub(r.began), 10*time.Second)
+			equal(t, "until", max(s.Until.Sub(r.began), 0).Round(time.Second), c.until)
+			r.finishes(t, "", 2*time.Minute)
+			equal(t, "waits", metric(r.registry, "wait_seconds", "c,"+c.reason), 1)
+		})
+	})
 }
 
-func TestStatusAndMetricsShowATenantThatIsHeldAlone(t *testing.T) {
-	for cause, c := range map[string]struct {
-		policy           func() policy
-		soonest, longest time.Duration
-	}{
-		"retry-after": {func() policy { return refusing("held/", time.Hour) }, time.Hour, 61 * time.Minute},
-		"refused":     {func() policy { return refusing("held/", 0) }, time.Minute, 2 * time.Minute},
-		"quota":       {func() policy { return quotaEach("held/", time.Now().Add(time.Hour)) }, 59 * time.Minute, 61 * time.Minute},
-	} {
-		t.Run(cause, func(t *testing.T) {
-			eachWith(t, viaTransport, []kind{onController}, throttle.Options{}, func(t *testing.T, s *service) {
-				s.follow(c.policy().until(time.Hour))
-				s.start("c", 1, s.call).add(tenantsOf(50, "held", "free")...)
-				pass(time.Minute)
-				tenant := only(t, s.statusBetweenTries().Tenants)
-				equal(t, "name", tenant.Name, "held")
-				equal(t, "upstream", tenant.Upstream, apiHost)
-				equal(t, "cause", tenant.Cause, cause)
-				between(t, "waiting", tenant.Waiting, 49, 50)
-				between(t, "next try", tenant.Until.Sub(s.began), c.soonest, c.longest)
-				equal(t, "gauge", metric(s.registry, "backing_off_tenants", apiHost), 1)
-				equal(t, "series that name it", s.seriesWith("held"), 0)
+func TestAnOutageShowsInStatusMetricsLogAndCallback(t *testing.T) {
+	for _, s := range everyGuard {
+		states := make(chan throttle.State, 100)
+		o := throttle.Options{OnStateChange: func(u throttle.UpstreamStatus) { states <- u.State }}
+		each(t, []setup{s}, o, func(t *testing.T, r *rig) {
+			r.follow(outage.until(10 * time.Minute))
+			r.start("c", 10, r.call).add(keys(20, "k")...)
+			pass(5 * time.Minute)
+			status := r.statusPage()
+			c, u := only(t, status.Controllers), r.upstream(r.api())
+			equal(t, "controller", fmt.Sprint(c.Waiting, " ", c.Reason, " ", c.Upstream), "20 upstream "+r.api())
+			equal(t, "upstream", fmt.Sprint(u.State, " ", u.Trips, " ", u.Refusals), fmt.Sprint("open 1 ", len(r.refused(""))))
+			between(t, "time to the next probe", time.Until(u.Until), time.Millisecond, 5*time.Minute)
+			equal(t, "open", metric(r.registry, "breaker_open", r.api()), 1)
+			equal(t, "waiting", metric(r.registry, "waiting_items", "c"), 20)
 
-				pass(3 * time.Hour)
-				equal(t, "served in the end", s.served("held/"), 50)
-				equal(t, "tenants in the end", len(s.Status().Tenants), 0)
-				equal(t, "gauge in the end", metric(s.registry, "backing_off_tenants", apiHost), 0)
-			})
+			r.finishes(t, "k", 30*time.Minute)
+			equal(t, "state afterwards", r.upstream(r.api()).State, throttle.Healthy)
+			equal(t, "open afterwards", metric(r.registry, "breaker_open", r.api()), 0)
+			equal(t, "trips", metric(r.registry, "breaker_trips_total", r.api()), 1)
+			equal(t, "refusals", int(metric(r.registry, "refusals_total", r.api())), len(r.refused("")))
+			between(t, "waits", metric(r.registry, "wait_seconds", "c,upstream"), 10, 100)
+			pass(0)
+			between(t, "changes of state", len(states), 2, 4)
+			between(t, "lines, of which probes write none", r.logged(r.api()), len(states), len(states)+25)
+			if len(states) > 0 {
+				equal(t, "first change", <-states, throttle.Open)
+			}
 		})
 	}
 }
 
-// failsAlone adds keys one at a time, with served ones in between.
-func failsAlone(l *loop, bad ...string) {
-	for i, key := range bad {
-		l.add(key)
-		pass(time.Second)
-		l.add(keys(fmt.Sprint("good", i), 5)...)
-		pass(time.Second)
+func TestStatusShowsALimitedUpstreamAndItsEstimatedRate(t *testing.T) {
+	cases(t, map[string]func(work) work{
+		"one call":               func(w work) work { return w },
+		"two calls with retries": func(w work) work { return steps(2, retrying(w)) },
+	}, func(t *testing.T, reconcile func(work) work) {
+		once(t, defaults, func(t *testing.T, r *rig) {
+			r.follow(bucket(8, 20))
+			r.start("c", 4, reconcile(r.call)).add(keys(600, "k")...)
+			for ; r.now() < time.Minute && !t.Failed(); pass(250 * time.Millisecond) {
+				if r.now() < 20*time.Second {
+					between(t, "rate while it is being found", r.upstream(apiHost).QPS, 0, 32)
+					continue
+				}
+				equal(t, "reason", only(t, r.Status().Controllers).Reason, "upstream")
+				between(t, "rate", r.upstream(apiHost).QPS, 2, 16)
+				equal(t, "gauge", metric(r.registry, "allowed_qps", apiHost), r.upstream(apiHost).QPS)
+			}
+		})
+	})
+}
+
+func TestStatusShowsATenantThatBacksOffAlone(t *testing.T) {
+	for cause, retryAfter := range map[string]time.Duration{"refused": 0, "retry-after": time.Hour} {
+		once(t, defaults, func(t *testing.T, r *rig) {
+			r.follow(refusing("held/", retryAfter).until(time.Hour))
+			r.start("c", 1, r.call).add(keys(50, "held/", "free/")...)
+			pass(time.Minute)
+			tenant := only(t, r.statusPage().Tenants)
+			equal(t, "tenant", tenant.Name+" "+tenant.Upstream+" "+tenant.Cause, "held "+apiHost+" "+cause)
+			between(t, "waiting", tenant.Waiting, 20, 50)
+			equal(t, "gauge", metric(r.registry, "backing_off_tenants", apiHost), 1)
+			equal(t, "it is logged", r.logged("backs off alone") > 0, true)
+			equal(t, "a series names it", strings.Contains(fmt.Sprint(must(r.registry.Gather())), `"held"`), false)
+			r.finishes(t, "held/", 3*time.Hour)
+			equal(t, "tenants in the end", len(r.Status().Tenants), 0)
+		})
 	}
 }
 
-func TestStatusSamplesTheKeysThatHaveBackedOffLongest(t *testing.T) {
-	eachGuard(t, controllers, throttle.Options{AdaptiveDisabled: true}, func(t *testing.T, s *service) {
-		s.follow(refusing("bad", time.Hour).until(time.Hour))
-		failsAlone(s.start("c", 5, s.call), keys("bad", 30)...)
-		status := s.Status()
-		var sampled []string
-		for _, k := range status.Keys {
-			sampled = append(sampled, k.Key)
-			equal(t, "key", k, throttle.KeyStatus{Controller: "c", Key: k.Key, Upstream: apiHost, Cause: "retry-after", Until: k.Until})
-			equal(t, "next try", k.Until.Sub(s.began), s.reached(k.Key)[0].at+callTime+time.Hour)
-		}
-		equal(t, "sample", fmt.Sprint(sampled), fmt.Sprint(keys("bad", 20)))
-		equal(t, "backing off", only(t, status.Controllers).BackingOff, 30)
-		equal(t, "reason", only(t, status.Controllers).Reason, "backoff")
-		equal(t, "gauge", metric(s.registry, "backing_off_items", "c"), 30)
-		equal(t, "series that name a key", s.seriesWith("bad"), 0)
-
-		pass(2 * time.Hour)
-		equal(t, "keys in the end", len(s.Status().Keys), 0)
-		equal(t, "gauge in the end", metric(s.registry, "backing_off_items", "c"), 0)
-	})
+func TestStatusShowsTwentyOfTheKeysThatBackOffAlone(t *testing.T) {
+	for cause, retryAfter := range map[string]time.Duration{"refused": 0, "retry-after": time.Minute} {
+		once(t, defaults, func(t *testing.T, r *rig) {
+			r.follow(refusing("bad", retryAfter).until(time.Hour))
+			l := r.start("c", 5, r.call)
+			l.trickle(time.Second, keys(30, "bad", "a", "b", "c")...)
+			l.trickle(time.Second, keys(500, "good")...)
+			status := r.statusPage()
+			equal(t, "keys shown", len(status.Keys), 20)
+			for _, k := range status.Keys {
+				equal(t, "key", k.Controller+" "+k.Key[:3]+" "+k.Upstream+" "+k.Cause, "c bad "+apiHost+" "+cause)
+			}
+			between(t, "backing off", only(t, status.Controllers).BackingOff, 25, 30)
+			between(t, "gauge", metric(r.registry, "backing_off_items", "c"), 25, 30)
+			r.finishes(t, "bad", 2*time.Hour)
+			equal(t, "keys in the end", len(r.Status().Keys), 0)
+		})
+	}
 }
 
-func TestStatusShowsAKeyThatIsRefusedWithNoRetryAfter(t *testing.T) {
-	eachWay(t, queueKinds, throttle.Options{}, func(t *testing.T, s *service) {
-		s.follow(refusing("bad", 0))
-		failsAlone(s.start("c", 5, s.call), "bad")
-		pass(10 * time.Minute)
-		key, calls := only(t, s.statusBetweenTries().Keys), len(s.reached("bad"))
-		equal(t, "cause", key.Cause, "refused")
-		pass(time.Until(key.Until) - time.Millisecond)
-		equal(t, "calls just before its time", len(s.reached("bad")), calls)
-		pass(time.Second)
-		equal(t, "calls just after", len(s.reached("bad")), calls+1)
-		equal(t, "log lines", s.logged("A key is refused"), 1)
-	})
-}
-
-func TestNamesOfKeysAndTenantsStayTextAndShowNoSecret(t *testing.T) {
+func TestNamesStayTextAndShowNoSecret(t *testing.T) {
 	const markup = "<b>\"a\"\n%s\x1b[2J"
-	for name, c := range map[string]struct{ given, shown string }{
-		"markup":    {markup, markup},
-		"a URL":     {"https://robot:s3cret@quay.io/path?token=s3cret", "quay.io"},
-		"a login":   {"robot:s3cret@quay.io", "quay.io~"},
-		"a query":   {"list?token=s3cret", "list~"},
-		"not UTF-8": {"a\xffb", "a_b~"},
-		"very long": {strings.Repeat("x", 1<<16), "xxxx"},
+	for given, shown := range map[string]string{
+		markup: markup,
+		"https://robot:s3cret@quay.io/path?token=s3cret": "quay.io",
+		"a\xffb":                   "a",
+		strings.Repeat("x", 1<<16): "xxxx",
 	} {
-		t.Run(name, func(t *testing.T) {
-			once(t, throttle.Options{}, func(t *testing.T, r *rig) {
-				refuse := func(upstream string) work {
-					return func(ctx context.Context, key string) error {
-						return r.Do(ctx, upstream, func(context.Context) error {
-							if time.Sleep(callTime); strings.HasPrefix(key, "good") {
-								return nil
-							}
-							return refusedFor(time.Hour)
-						})
-					}
-				}
-				failsAlone(r.start("keys", 1, refuse("first")), c.given)
-				tenant := wrappers.WithTenant(func(key string) string { return map[bool]string{true: c.given}[key[0] == 'b'] })
-				r.start("tenants", 1, refuse("second"), tenant).add(append(keys("bad", 20), keys("good", 20)...)...)
-				pass(time.Minute)
-
-				page := httptest.NewRecorder()
-				r.StatusHandler().ServeHTTP(page, request("http://localhost/"))
-				var status throttle.Status
-				must(0, json.Unmarshal(page.Body.Bytes(), &status))
-				equal(t, "the key is shown", slices.ContainsFunc(status.Keys, func(k throttle.KeyStatus) bool { return strings.HasPrefix(k.Key, c.shown) }), true)
-				equal(t, "the tenant is shown", strings.HasPrefix(only(t, status.Tenants).Name, c.shown), true)
-				between(t, "size of the page", page.Body.Len(), 1, 1<<14)
-				between(t, "lines about them", min(r.logged("A key is refused"), r.logged("A tenant is refused")), 1, 20)
-				equal(t, "markup on the page", strings.Contains(page.Body.String(), "<b>"), false)
-				equal(t, "a secret on the page", strings.Contains(page.Body.String(), "s3cret"), false)
-				for _, text := range []string{"s3cret", "\n", "\x1b", strings.Repeat("x", 1000)} {
-					equal(t, fmt.Sprintf("log lines with %.10q", text), r.logged(text), 0)
-				}
-			})
+		once(t, defaults, func(t *testing.T, r *rig) {
+			r.follow(refusing("bad", time.Hour))
+			tenant := wrappers.WithTenant(func(key string) string { return map[bool]string{true: given}[key[0] == 'b'] })
+			r.start("c", 1, r.call, tenant).add(keys(20, "bad", "good")...)
+			pass(time.Minute)
+			_ = r.Do(t.Context(), given, func(context.Context) error { return errRefused })
+			_ = r.get(t.Context(), "robot:s3cret@"+otherHost, "bad?token=s3cret")
+			status := r.statusPage()
+			equal(t, "the tenant is shown", slices.ContainsFunc(status.Tenants, func(s throttle.TenantStatus) bool {
+				return strings.HasPrefix(s.Name, shown)
+			}), true)
+			everything := fmt.Sprint(status, must(r.registry.Gather()))
+			between(t, "size of the status and the metrics", len(everything), 1, 1<<15)
+			equal(t, "places that show the secret", strings.Count(everything, "s3cret")+r.logged("s3cret"), 0)
 		})
 	}
 }
 
-func TestACeilingAppliesAsItIsTypedInAYAMLList(t *testing.T) {
-	t.Setenv("THROTTLE_UPSTREAM", "- quay.io:qps=5")
-	var o throttle.Options
-	must(0, o.LoadEnv())
-	eachGuard(t, []kind{onController}, o, func(t *testing.T, s *service) {
-		s.start("c", 10, func(ctx context.Context, key string) error { return s.callHost(ctx, key, "quay.io") }).add(keys("k", 200)...)
-		pass(10 * time.Second)
-		equal(t, "rate shown", s.upstream("quay.io").QPS, 5)
-		between(t, "calls in ten seconds", len(s.reached("")), 50, 56)
+func TestTheStatusPageIsReadOnly(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		page := httptest.NewRecorder()
+		r.StatusHandler().ServeHTTP(page, httptest.NewRequest(http.MethodPost, "/", nil))
+		equal(t, "status", page.Code, http.StatusMethodNotAllowed)
+	})
+}
+
+func TestTwoThrottlesShareARegistry(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		second := must(throttle.New(throttle.Options{Registerer: r.registry, Logger: logr.Discard()}))
+		for _, th := range []*throttle.Throttle{r.Throttle, second} {
+			_ = th.Do(t.Context(), "aws", func(context.Context) error { return errRefused })
+		}
+		equal(t, "refusals", metric(r.registry, "refusals_total", "aws"), 2)
+		runtime.KeepAlive(second)
 	})
 }

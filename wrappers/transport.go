@@ -2,10 +2,11 @@ package wrappers
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/httplimit"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
@@ -22,15 +23,12 @@ func WithUpstream(name func(*http.Request) string) TransportOption {
 // Transport gives each host a breaker and a rate, and treats every request as
 // [throttle.Throttle.Do] treats a call. A nil next means [http.DefaultTransport].
 //
-// A refusal is a 429 that the service does not put down to something else, a 403
-// or 503 with Retry-After, a 403 with a spent quota, or a response with an error
-// code for throttling, such as AWS's 400. Transport may read the first 16 KiB of a
-// body to tell, and the caller still gets all of it. While the RateLimit or
-// X-RateLimit headers say that a quota is spent, it holds back the requests that
-// spend that quota. docs/services.md has the details for each service.
+// It reads refusals, Retry-After and quota headers from the responses, as docs/services.md
+// describes. To tell, it may read the first 16 KiB of a failure's body, and the caller still
+// gets all of it. It never reads a request's body.
 //
-// A request that is held back fails with a [*breaker.RefusedError]. Give each
-// request the reconcile's context, so that only its own key has to run again.
+// A request that the upstream is known to refuse fails with a [*breaker.RefusedError]. Give
+// each request the reconcile's context, so that a refusal brings its key back.
 //
 // Do not put it in a manager's rest.Config: leader election copies that, and a
 // held request can cost the lease.
@@ -67,13 +65,27 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	var answer upstream.Answer
+	var answer engine.Answer
 	defer func() { call.End(answer) }()
-	resp, err := t.next.RoundTrip(req.WithContext(call))
-	if err == nil && resp != nil {
-		answer = read(resp)
+	for sent := req.WithContext(call); ; {
+		resp, err := t.next.RoundTrip(sent)
+		if answer = (engine.Answer{}); err != nil || resp == nil {
+			return resp, err
+		}
+		if resp.Request == sent {
+			resp.Request = req
+		}
+		answer = engine.Answer{Reading: httplimit.Read(resp, time.Now()), Reached: true}
+		if !call.Resend(answer) {
+			return resp, nil
+		}
+		if sent, err = rewind(sent); err != nil {
+			return resp, nil // the refusal stands
+		}
+		if resp.Body != nil {
+			_ = resp.Body.Close()
+		}
 	}
-	return resp, err
 }
 
 // CloseIdleConnections lets [http.Client.CloseIdleConnections] through.

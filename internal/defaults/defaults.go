@@ -5,8 +5,8 @@ import "time"
 
 // The defaults. The table in package throttle says what each one means.
 const (
-	BreakerThreshold     = 3
-	BreakerMinCooldown   = 500 * time.Millisecond
+	BreakerThreshold     = 5
+	BreakerMinCooldown   = 250 * time.Millisecond
 	BreakerMaxCooldown   = time.Hour
 	BreakerMaxRetryAfter = time.Hour
 
@@ -23,3 +23,6 @@ const (
 
 // Upstream is the name that controllers share unless they are given their own.
 const Upstream = "default"
+
+// Kubernetes is the upstream that answers for the API server's own refusals.
+const Kubernetes = "kubernetes"

@@ -1,260 +1,233 @@
 package engine
 
 import (
-	"context"
+	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
-// Attempt is one run of a key, and the record of what it met. It is also the work's
-// context, which saves an allocation, and it is kept small because a context can be
-// kept for long. A call outside any run gets an attempt of its own, with no controller.
+// maxRefusals bounds those that an attempt keeps apart.
+const maxRefusals = 16
+
+// An Attempt is one run of a key, or one guarded call outside any reconcile.
 type Attempt struct {
-	context.Context
-	linked  context.Context // the context that the work really has, if a queue started it
-	e       *Engine
-	ctl     *controller
-	started time.Time
-	since   moment // when its key arrived
-	key     uint64 // zero if there is none
-	tenant  string
+	e          *Engine
+	controller *controller // nil outside a reconcile
+	keyState
 
-	holdings []*holding
-	refusals []refusal
-	waited   *hostList // the upstreams that the key has waited for before earlier attempts
-	orphans  uint64    // the number of orphans that came before it started
+	// What decides its start.
+	named           string // by WithUpstreamOf
+	remembered      route
+	expects         []expectation
+	room            [1]expectation // for expects, which seldom has more
+	notBefore       time.Time
+	notBeforeReason Reason
+	idleSince       time.Time // of its worker
+	urgent          bool
+	cleared         bool // whether it starts whatever its upstreams say by then
 
-	older, newer *Attempt // its neighbours among those that are running
+	started   time.Time
+	index     int // among those running
+	visits    []*visit
+	refusals  []refusal // that are not settled
+	waitsFor  *host     // while one of its calls waits in place
+	waited    bool      // whether one has
+	timedOut  bool      // whether a deadline passed after that
+	observing bool
 
-	urgent bool
-	spare  bool // whether it runs only because an orphan may have been its key's
-	phase  phase
-	// abandoned says that its queue has shut down.
-	abandoned bool
-	// guardsRequests says that it has made a call of Do, which may have requests inside.
-	guardsRequests bool
+	claimed, reported, noted bool
+	failed, panicked, ended  bool
+	promised                 bool // whether somebody has been told that the key comes back
 }
 
-// phase is how far an attempt has got.
-type phase uint8
-
-const (
-	running  phase = iota
-	reported       // its result is known, and it still has its slot
-	ended
-)
-
-// holding is an attempt's permit for one host.
-type holding struct {
-	*upstream.Permit
-	host    *host
-	attempt *Attempt
-	unspent []*Call // the calls of Do that are under way, whose token no request has taken over
+// A refusal is a call that was not served.
+type refusal struct {
+	Request
+	visit      *visit // nil if the call was not this attempt's
+	at         time.Time
+	retryAfter time.Duration
+	text       string
+	heldBack   bool // whether it was never sent
+	optional   bool
+	retried    bool // whether a later call, which may have been the same, was served
 }
 
-// hostList is a short list that attempts can share.
-type hostList struct {
-	host *host
-	next *hostList
+func (r *refusal) until() time.Time { return r.at.Add(r.retryAfter) }
+
+// result is how a reconcile, or a call of Do, ended.
+type result struct {
+	breaker.Signal
+	failed bool
+	text   string
 }
 
-func (l *hostList) has(h *host) bool { return l != nil && (l.host == h || l.next.has(h)) }
-
-// attempts is those that hold a slot, oldest first.
-type attempts struct {
-	oldest, newest *Attempt
-	count          int
-}
-
-func (l *attempts) add(a *Attempt) {
-	a.older = l.newest
-	if l.newest != nil {
-		l.newest.newer = a
-	} else {
-		l.oldest = a
+// resultOf calls the user's code, so it runs without the lock.
+func (e *Engine) resultOf(err error) result {
+	r := result{Signal: e.Classify(err), failed: err != nil}
+	if r.Throttled {
+		r.text = fmt.Sprint(err)
 	}
-	l.newest = a
-	l.count++
+	return r
 }
 
-func (l *attempts) remove(a *Attempt) {
-	if a.older != nil {
-		a.older.newer = a.newer
-	} else {
-		l.oldest = a.newer
-	}
-	if a.newer != nil {
-		a.newer.older = a.older
-	} else {
-		l.newest = a.older
-	}
-	a.older, a.newer = nil, nil
-	l.count--
-}
+// Priority returns the highest priority with which the key was added.
+func (a *Attempt) Priority() int { return a.priority }
 
-// begin gives the attempt a slot, and counts its start.
-func (a *Attempt) begin(now time.Time, c *controller) {
-	e := c.e
-	a.e = e
-	a.ctl = c
-	a.started = now
-	a.since = e.moment(now)
-	a.orphans = e.orphans.count
-	e.running.add(a)
-	e.rate.Take(now)
-	c.running++
-	c.home.See(upstream.Caller{Key: a.key, Tenant: a.tenant})
-	c.used = now
-	c.pause.Take(now)
-	if !e.overrides.checked {
-		e.checkOverrides()
-	}
-}
-
-// end closes the attempt's permits and frees its slot. The caller then dispatches.
-func (a *Attempt) end(now time.Time) {
-	for _, p := range a.holdings {
-		h := p.host
-		unused := p.Prepaid() && len(a.refusals) == 0 && a.phase == reported
-		doubted := slices.ContainsFunc(a.refusals, func(r refusal) bool { return r.host == h && r.owner == maybeMine })
-		p.Close(now, doubted)
-		h.release()
-		h.holdings = slices.DeleteFunc(h.holdings, func(q *holding) bool { return q == p })
-		if unused {
-			h.Forget(a.key)
-			h.unneeded = true
-		}
-		h.changed(now)
-		if h.calls.contextless > 0 {
-			h.resume(now)
-		}
-	}
-	a.holdings, a.refusals, a.waited = nil, nil, nil
-	a.phase = ended
-	if c := a.ctl; c != nil {
-		if a.e.full() {
-			a.e.fullAt = now
-		}
-		a.e.running.remove(a)
-		c.running--
-		c.pause.Rest(now)
-	}
-}
-
-// context returns the context that the work was given.
-func (a *Attempt) context() context.Context {
-	if a.linked != nil {
-		return a.linked
-	}
-	return a.Context
-}
-
-func (a *Attempt) caller() upstream.Caller {
-	if a.key == 0 {
-		return upstream.Caller{}
-	}
-	return upstream.Caller{Key: a.key, Tenant: a.tenant, Since: a.e.time(a.since)}
-}
-
-// holding returns the attempt's permit for a host, or nil.
-func (a *Attempt) holding(h *host) *holding {
-	for _, p := range a.holdings {
-		if p.host == h {
-			return p
+func (a *Attempt) visit(h *host) *visit {
+	for _, v := range a.visits {
+		if v.host.name == h.name {
+			return v
 		}
 	}
 	return nil
 }
 
-func (a *Attempt) hold(h *host, permit *upstream.Permit) *holding {
-	p := &holding{Permit: permit, host: h, attempt: a}
-	a.holdings = append(a.holdings, p)
-	h.users++
-	h.holdings = append(h.holdings, p)
-	return p
-}
-
-// join returns the attempt's permit for a host. If it has none, it gets one with no token.
-func (a *Attempt) join(now time.Time, h *host) *holding {
-	if p := a.holding(h); p != nil {
-		return p
+// visitWithoutTurn returns the attempt's visit to an upstream, and makes one if it has none.
+func (a *Attempt) visitWithoutTurn(h *host, kind upstream.Kind) *visit {
+	v := a.visit(h)
+	if v == nil {
+		v = h.newVisit(a.started, upstream.Tenant{Name: a.tenant, Kind: kind})
+		a.visits = append(a.visits, v)
 	}
-	return a.hold(h, h.Join(now, a.caller()))
-}
-
-// report takes the attempt's result, and returns what becomes of its key. It may be called
-// again, if middleware runs the reconciler again.
-func (a *Attempt) report(now time.Time, r result) verdict {
-	if r.Throttled {
-		a.note(now, r.Signal)
-	}
-	a.collectOrphans()
-	v := fate(a.refusals, r)
-	// With no guard to count its calls, the attempt is one call to the controller's upstream.
-	home := a.ctl.boundTo()
-	if home != nil && v.wait == nil && a.phase == running && !a.urgent {
-		if p := a.holding(home); p == nil || p.Prepaid() {
-			p = a.join(now, home)
-			p.Settle(now, p.Late(a.started), upstream.Answer{Reached: true})
-			home.changed(now)
-		}
-	}
-	a.phase = reported
 	return v
 }
 
-// note finds the upstream of a throttling error, and adds it to the attempt's refusals unless
-// a guard has.
-func (a *Attempt) note(now time.Time, sig breaker.Signal) {
-	explained := false
-	for i, r := range a.refusals {
-		if r.explains(sig) {
-			a.refusals[i].optional = false // the caller could not do without it after all
-			explained = true
-		}
-	}
-	if explained || a.claimOrphan(now, sig) {
+// add keeps a refusal. Past the limit it is merged into the last, which no retry can then settle.
+func (a *Attempt) add(r refusal) {
+	i := slices.IndexFunc(a.refusals, func(o refusal) bool { return o.visit == r.visit && o.ID == r.ID && o.optional == r.optional })
+	if i < 0 && len(a.refusals) < maxRefusals {
+		a.refusals = append(a.refusals, r)
 		return
 	}
-	if sig.Local {
-		// Text can be forged. Unless it is borne out, it is an ordinary error.
-		if h := a.e.hosts[sig.Upstream]; h.holdsBack(now) {
-			a.add(refusal{route: route{host: h}, kind: heldBack, until: now})
-		}
-		return
+	if i < 0 {
+		i, r.Settles = maxRefusals-1, false
+		a.refusals[i].Settles = false
 	}
-	home := a.ctl.home
-	obeyed := min(sig.RetryAfter, a.e.Settings().Breaker.MaxRetryAfter)
-	a.ctl.boundUntil = times.Later(a.ctl.boundUntil, now.Add(obeyed).Add(bindingTime))
-	p, answer := a.join(now, home), upstream.Answer{Reached: true, Refused: true, RetryAfter: sig.RetryAfter}
-	ticket := p.Late(a.started)
-	p.Settle(now, ticket, answer)
-	p.Refused(now, ticket, answer, nil)
-	home.trouble()
-	home.changed(now)
-	a.add(refusal{route: route{host: home}, kind: unguarded, retryAfter: sig.RetryAfter, until: now.Add(sig.RetryAfter)})
+	if old := &a.refusals[i]; r.outweighs(old) {
+		*old = r
+	}
+	a.refusals[i].retried = false
 }
 
-// Note holds the key of the attempt in ctx if err is a throttling error. It reports whether it did.
-func Note(ctx context.Context, err error) bool {
-	a := scopeOf(ctx, nil).attempt
-	if a == nil || a.key == 0 {
-		return false
+// outweighs prefers a refusal that the reconciler cannot do without, then the one that lasts longer.
+func (r *refusal) outweighs(other *refusal) bool {
+	if r.optional != other.optional {
+		return other.optional
 	}
-	sig := a.e.Classify(err)
-	if !sig.Throttled {
-		return false
+	if r.heldBack != other.heldBack {
+		return other.heldBack
 	}
-	now := a.e.lock()
-	defer a.e.unlock()
-	if a.phase == ended {
-		return false
+	return !r.until().Before(other.until())
+}
+
+// cause returns the refusal for which the key has to run again, or nil.
+func (a *Attempt) cause() (cause *refusal) {
+	for i := range a.refusals {
+		if r := &a.refusals[i]; !r.optional && (cause == nil || r.outweighs(cause)) {
+			cause = r
+		}
 	}
-	a.note(now, sig)
-	a.e.dispatch(now)
-	return fate(a.refusals, result{}).wait != nil
+	return cause
+}
+
+// again reports whether the key has to run again. Time that a call spent in a wait is the library's
+// doing, so a deadline that passes afterwards must not lose the key.
+func (a *Attempt) again() bool { return a.promised || a.timedOut || a.cause() != nil }
+
+// report takes the reconciler's result, and returns whether that needs no further handling.
+func (a *Attempt) report(now time.Time, r result) (handled bool) {
+	a.reported, a.failed = true, r.failed
+	if r.Throttled {
+		a.explain(now, r)
+	}
+	a.promised = a.again() && !a.observing
+	return a.promised && (!r.failed || r.Throttled && !r.Mixed)
+}
+
+// explain finds the refusal behind a throttling error. If no guard saw it, it is counted against the
+// key's named upstream, or else the controller's own.
+func (a *Attempt) explain(now time.Time, r result) {
+	const sameHint = 2 * time.Second
+	var best *refusal
+	for i := range a.refusals {
+		seen := &a.refusals[i]
+		otherHint := r.RetryAfter > 0 && (r.RetryAfter-seen.retryAfter).Abs() > sameHint
+		matches := seen.heldBack == r.Local || seen.ID == sharedID
+		if matches && !(seen.optional && otherHint) && (best == nil || seen.optional == best.optional || best.optional) {
+			best = seen
+		}
+	}
+	switch {
+	case best != nil:
+		best.optional, best.retryAfter, best.text = false, cmp.Or(best.retryAfter, r.RetryAfter), cmp.Or(best.text, r.text)
+	case r.Local:
+		// A request with no context was held back. The library's own error must feed no breaker.
+		a.add(refusal{at: now, heldBack: true})
+	default:
+		c, name := a.controller, cmp.Or(a.named, a.controller.settings.Upstream)
+		if r.Kubernetes && a.named == "" {
+			name, c.refusedByKubernetes = defaults.Kubernetes, now
+		} else if a.named == "" {
+			c.refusedByOwn = now
+		}
+		h := a.e.host(now, name)
+		h.refusals++
+		a.refuse(now, refusal{visit: a.visitWithoutTurn(h, upstream.Kind{}), at: now, retryAfter: r.RetryAfter, text: r.text}, false)
+		h.dispatch(now)
+	}
+}
+
+// refuse keeps a refusal, and counts the attempt's first one against the upstream. One that a quota
+// explains, up to a known reset, teaches the upstream nothing more.
+func (a *Attempt) refuse(now time.Time, r refusal, explained bool) {
+	a.add(r)
+	v, workers := r.visit, defaults.BreakerThreshold
+	id := upstream.Tenant{Name: a.tenant, Kind: v.kind}
+	if v.refused || explained {
+		v.host.GiveBack(now, v.started, v.tenant, false)
+		return
+	}
+	if a.history != nil && a.history.route.host == v.host.name && !r.optional {
+		v.record = a.history.record
+	}
+	if a.controller != nil {
+		workers = a.controller.workers
+	}
+	wasIsolated := v.host.Isolated(id)
+	v.refused = true
+	v.alone = v.host.Refused(now, upstream.Refusal{Tenant: id, Started: v.started, RetryAfter: r.retryAfter, Workers: workers}, &v.record)
+	if !wasIsolated && v.host.Isolated(id) {
+		v.host.logTenant(now, a.tenant, r.text)
+	}
+}
+
+// end reports to each upstream how the attempt went. It appends the routes that guards saw it need,
+// and returns one of them that is limited.
+func (a *Attempt) end(now time.Time, routes []route) (_ []route, limited route) {
+	a.ended = true
+	if c := a.controller; c != nil && !a.panicked {
+		// An upstream may have begun to answer for the controller since the attempt started.
+		for _, h := range c.bound(now, a) {
+			if h != nil {
+				a.visitWithoutTurn(h, upstream.Kind{}).assumed = true
+			}
+		}
+	}
+	for _, v := range a.visits {
+		unserved := slices.ContainsFunc(a.refusals, func(r refusal) bool { return r.visit == v && !r.retried })
+		v.assumed = v.assumed && !a.panicked && (unserved || a.cause() == nil)
+		v.end(now, unserved)
+		// A reconcile that succeeds in spite of a refusal does without that upstream.
+		if v.needed && (!unserved || a.failed || a.noted) {
+			if routes = append(routes, route{v.host.name, v.kind}); v.host.Limited(now) {
+				limited = routes[len(routes)-1]
+			}
+		}
+	}
+	return routes, limited
 }

@@ -1,138 +1,120 @@
 package engine
 
 import (
-	"maps"
+	"container/list"
 	"slices"
 	"time"
 
-	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 	"github.com/reconcilethrottle/reconcile-throttle/pacing"
 )
 
-const (
-	// bindingTime is how long a refusal puts a controller under its own upstream, if that
-	// stays healthy. It outlasts the longest backoff of a key.
-	bindingTime = 15 * time.Minute
-	// controllerLifetime is how long a controller with no queue and no work is remembered.
-	// Nobody says when one that has only a wrapped reconciler stops.
-	controllerLifetime = 20 * time.Minute
-)
-
-// controller is what the gates of one name share.
+// A controller is the part of a [Gate] that does not depend on the type of its keys.
 type controller struct {
-	e       *Engine
-	name    string
-	gates   map[member]struct{} // queues that are being served, and other gates that have keys
-	aliased map[member]struct{} // queues of other controllers that were wrapped again under this name
-	pause   pacing.Pause
+	e        *Engine
+	name     string
+	settings ControllerSettings
+	own      *host // answers for the refusals that no guard sees
+	gate     interface{ hasQueue() bool }
+	workers  int // as its options say, or else the most attempts that have run at once
 
-	// home answers for the refusals that name no upstream.
-	home       *host
-	boundUntil time.Time // when those stop binding the controller to it, or zero
+	registered bool
+	used       time.Time
+	shutdown   chan struct{}
 
-	running int
-	used    time.Time
-	gone    bool // whether it has expired
-}
+	pause    pacing.Pause
+	running  []*Attempt
+	starting list.List // of the attempts whose workers wait for the pause, the rate or a slot
 
-// member is a gate, whatever its type of key.
-type member interface {
-	// resume ends the suspensions of one line.
-	resume(route)
-	// reconsider works out every wait again, after the settings have changed. If a host is
-	// given, it is that one's holds that have, and the gate drops its own delays for it.
-	reconsider(now time.Time, reset *host)
-	// sweep forgets the keys that nobody will run. It reports whether it may have to again.
-	sweep(now time.Time) (more bool)
-	survey(s *survey)
-}
+	// Each waiting key is in one of these lists, oldest first.
+	alone   list.List // it backs off alone
+	guessed list.List // it is parked only because the controller's other keys call that upstream
+	others  list.List
+	added   int // waiting keys that are on their way through the workqueue
+	lanes   map[*host]*upstream.Lane
+	trial   alarm // see tryGuess
+	tried   time.Time
 
-func (e *Engine) controller(name string, now time.Time) *controller {
-	name = names.Clean(name)
-	c := e.controllers[name]
-	if c == nil {
-		c = &controller{e: e, name: name, gates: map[member]struct{}{}, aliased: map[member]struct{}{}}
-		e.controllers[name] = c
-		c.configure(now)
-	}
-	c.used = now
-	return c
+	habits
+	observed map[Reason]uint64 // starts that would have been held
 }
 
 func (c *controller) configure(now time.Time) {
-	s := c.e.Settings().For(c.name)
-	c.pause.Gap = s.Pause
-	home := c.e.host(s.Upstream, now)
-	if home != c.home {
-		if c.home != nil {
-			c.home.release()
-		}
-		home.users++
-		c.home = home
-		c.boundUntil = time.Time{}
-	}
-	c.e.overrides.note(c)
+	c.settings = c.e.Settings().For(c.name)
+	c.pause.Gap = c.settings.Pause
+	c.own = c.e.host(now, c.settings.Upstream)
 }
 
-// boundTo returns the upstream that every key has to pass, or nil. A controller that was
-// never refused is never held, unless by a ceiling or on another replica's word.
-func (c *controller) boundTo() *host {
-	if !c.boundUntil.IsZero() || c.home.HasCeiling() || c.home.Adopted() {
-		return c.home
+// register lists the controller under a name, for the status and for its other wrappers to find.
+func (c *controller) register(name string) {
+	if !slices.Contains(c.e.controllers[name], c) {
+		c.e.controllers[name] = append(c.e.controllers[name], c)
 	}
-	return nil
+	c.registered = true
+	c.configure(c.used)
 }
 
-// unthrottled reports whether a key that arrives now can start at once.
-func (c *controller) unthrottled() bool {
-	e := c.e
-	return c.pause.Gap == 0 && e.rate.QPS() == 0 && c.boundTo() == nil && !e.full() && e.ready.Len() == 0
-}
-
-// expire reports whether the controller will have more to forget.
-func (c *controller) expire(now time.Time, keysToo bool) (more bool) {
-	if c.home.state == upstream.Healthy && now.After(c.boundUntil) {
-		c.boundUntil = time.Time{}
-	}
-	more = !c.boundUntil.IsZero() || len(c.gates) == 0 || !keysToo
-	if keysToo {
-		for g := range c.gates {
-			more = g.sweep(now) || more
+func (c *controller) unregister() {
+	c.registered = false
+	for name, all := range c.e.controllers {
+		if c.e.controllers[name] = slices.DeleteFunc(all, func(other *controller) bool { return other == c }); len(c.e.controllers[name]) == 0 {
+			delete(c.e.controllers, name)
+			c.e.later(func() { c.e.Metrics.Forget(name) })
 		}
 	}
-	if len(c.gates)+len(c.aliased) > 0 || c.running > 0 || now.Sub(c.used) < controllerLifetime {
-		return more
-	}
-	c.gone = true
-	c.home.release()
-	delete(c.e.controllers, c.name)
-	c.e.logs = append(c.e.logs, func() { c.e.Metrics.Forget(c.name) })
-	return false
 }
 
-// overrides finds the overrides that name no controller.
-type overrides struct {
-	matched map[string]bool
-	checked bool
-}
-
-func (o *overrides) note(c *controller) {
-	if _, named := c.e.Settings().Controllers[c.name]; named {
-		if o.matched == nil {
-			o.matched = map[string]bool{}
+func (e *Engine) eachController(yield func(*controller) bool) {
+	for name, all := range e.controllers {
+		for _, c := range all {
+			if c.name == name && !yield(c) {
+				return
+			}
 		}
-		o.matched[c.name] = true
 	}
 }
 
-// checkOverrides runs at the first attempt, when the controllers have been set up.
-func (e *Engine) checkOverrides() {
-	e.overrides.checked = true
-	known := slices.Sorted(maps.Keys(e.controllers))
-	for _, name := range slices.Sorted(maps.Keys(e.Settings().Controllers)) {
-		if !e.overrides.matched[name] {
-			e.info("Ignoring an override that names no controller", "override", name, "nearest", names.Nearest(name, known))
+func (c *controller) lists() [3]*list.List { return [...]*list.List{&c.alone, &c.guessed, &c.others} }
+
+func (c *controller) waiting() int { return c.alone.Len() + c.guessed.Len() + c.others.Len() }
+
+// eachWaiting allows the key to be removed.
+func (c *controller) eachWaiting(yield func(*entry) bool) {
+	for _, l := range c.lists() {
+		for next := l.Front(); next != nil; {
+			k := next.Value.(*entry)
+			if next = next.Next(); !yield(k) {
+				return
+			}
 		}
+	}
+}
+
+func (c *controller) lane(h *host) *upstream.Lane {
+	if c.lanes[h] == nil {
+		c.lanes[h] = &upstream.Lane{}
+	}
+	return c.lanes[h]
+}
+
+func (c *controller) dropLane(h *host) {
+	if l := c.lanes[h]; l != nil && l.Empty() {
+		delete(c.lanes, h)
+	}
+}
+
+// close ends every wait. The workqueue is shutting down, so no key can come back.
+func (c *controller) close(now time.Time) {
+	if isClosed(c.shutdown) {
+		return
+	}
+	close(c.shutdown)
+	c.trial.stop()
+	for k := range c.eachWaiting {
+		c.remove(k)
+		c.returnTurn(now, k.turn)
+	}
+	if len(c.running) == 0 {
+		c.unregister()
 	}
 }

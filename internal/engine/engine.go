@@ -10,51 +10,57 @@ import (
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/metrics"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/status"
 	"github.com/reconcilethrottle/reconcile-throttle/pacing"
 )
 
-// Engine is the admission state of one process.
+// Engine is the state that all the wrappers of one Throttle share.
 type Engine struct {
 	Log     logr.Logger
 	Metrics *metrics.Metrics
 
-	onChange func(UpstreamStatus) // may be nil
-	changes  callbacks            // delivers the calls of onChange
+	onChange func(status.Upstream) // may be nil
+	changes  callbacks             // delivers the calls of onChange
 	settings atomic.Pointer[Settings]
-	epoch    time.Time // what the compact times of waiting keys count from
 
 	mu          sync.Mutex
 	random      *rand.Rand
 	rate        pacing.Rate
-	running     attempts
-	fullAt      time.Time // when a slot was last freed at the cap
-	controllers map[string]*controller
-	overrides   overrides
+	running     int
+	starts      waitList // workers that wait for the pause, the rate or a slot
+	startAlarm  alarm
+	controllers map[string][]*controller // by each name that a wrapper was given
 	hosts       map[string]*host
-	orphans     orphans
-	identities  uint64 // counts those given to calls of Do
+	pruned      time.Time
+	unused      unusedSettings
 	watchers    []chan struct{}
-	schedule
-	janitor janitor
-	logs    []func() // to be written once the lock is released
+	deferred    []func() // to run once the lock is released
 }
 
 // New returns an engine. onChange may be nil.
-func New(s *Settings, log logr.Logger, m *metrics.Metrics, onChange func(UpstreamStatus)) *Engine {
+func New(s *Settings, log logr.Logger, m *metrics.Metrics, onChange func(status.Upstream)) *Engine {
 	e := &Engine{
-		Log:         log,
-		Metrics:     m,
-		onChange:    onChange,
-		epoch:       time.Now(),
+		Log: log, Metrics: m, onChange: onChange,
 		random:      rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
-		controllers: map[string]*controller{},
+		controllers: map[string][]*controller{},
 		hosts:       map[string]*host{},
 	}
-	e.orphans.alarm.ring = e.judgeOldOrphans
 	e.Configure(s)
 	metrics.Watch(m, e)
 	return e
 }
+
+// Handle is embedded in throttle.Throttle. It lets the library's other packages
+// reach the engine without an exported method that users could come to rely on.
+type Handle struct{ e *Engine }
+
+func (h Handle) engine() *Engine { return h.e }
+
+// Handle returns a handle to e.
+func (e *Engine) Handle() Handle { return Handle{e} }
+
+// Of returns the engine of a Throttle, which must not be nil.
+func Of(t interface{ engine() *Engine }) *Engine { return t.engine() }
 
 // Seed fixes the jitter, for tests. Call it before any work.
 func (e *Engine) Seed(seed uint64) { *e.random = *rand.New(rand.NewPCG(seed, 0)) }
@@ -75,48 +81,48 @@ func (e *Engine) Configure(s *Settings) {
 	now := e.lock()
 	defer e.unlock()
 	e.settings.Store(s)
-	e.overrides.checked = false
-	e.rate.Set(now, s.Limit.QPS, s.Limit.Burst)
+	e.unused.checked = false
+	e.rate.Set(now, s.QPS, s.Burst)
 	for _, h := range e.hosts {
-		h.Configure(now, s.upstream(h.name))
-		h.changed(now)
+		h.Configure(now, e.upstreamConfig(h.name))
 	}
-	for _, c := range e.controllers {
+	for c := range e.eachController {
 		c.configure(now)
-		for g := range c.gates {
-			g.reconsider(now, nil)
+		for k := range c.eachWaiting {
+			c.requeue(k)
 		}
+	}
+	for _, h := range e.hosts {
+		h.dispatch(now)
 	}
 	e.dispatch(now)
 }
 
-// lock reads the clock once it has the lock, so that time never runs backwards
-// for the limiters.
+// lock reads the clock once it has the lock, so that time never runs backwards for the limiters.
 func (e *Engine) lock() time.Time {
 	e.mu.Lock()
 	return time.Now()
 }
 
-// unlock also writes the lines that were logged under the lock.
+// unlock also runs what was put off under the lock.
 func (e *Engine) unlock() {
-	logs := e.logs
-	if logs != nil {
-		e.logs = nil
+	deferred := e.deferred
+	if deferred != nil {
+		e.deferred = nil
 	}
 	e.mu.Unlock()
-	for _, write := range logs {
-		e.contain(write)
+	for _, f := range deferred {
+		e.contain(f)
 	}
 }
+
+// later runs f once the lock is released.
+func (e *Engine) later(f func()) { e.deferred = append(e.deferred, f) }
 
 // info logs a line once the lock is released.
 func (e *Engine) info(message string, fields ...any) {
-	e.logs = append(e.logs, func() { e.Log.Info(message, fields...) })
+	if e.Settings().Observe {
+		fields = append(fields, "observe", "nothing is held, and rates are estimates")
+	}
+	e.later(func() { e.Log.Info(message, fields...) })
 }
-
-// moment is a time in a third of the space, for what is kept of each waiting key.
-type moment time.Duration
-
-func (e *Engine) moment(t time.Time) moment { return moment(t.Sub(e.epoch)) }
-
-func (e *Engine) time(m moment) time.Time { return e.epoch.Add(time.Duration(m)) }

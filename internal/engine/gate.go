@@ -2,339 +2,217 @@ package engine
 
 import (
 	"context"
-	"hash/maphash"
-	"math"
+	"fmt"
 	"time"
 
-	"github.com/reconcilethrottle/reconcile-throttle/internal/holdqueue"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/metrics"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/quota"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
-// Hooks are the user's functions for one controller. Any may be nil.
+// Hooks are the user's functions of a key. Any may be nil.
 type Hooks[K comparable] struct {
-	Urgent func(K) bool
-	Tenant func(K) string
-	OnHold func(key K, upstream string, until time.Time)
+	Tenant   func(K) string
+	Upstream func(K) string
+	Urgent   func(K) bool
+	OnHold   func(key K, upstream string, until time.Time)
 }
 
-// route is what a key needs in order to start, besides its controller's own upstream. Keys
-// with the same route wait in one line. The zero route needs nothing.
-type route struct {
-	host  *host           // where a guard stopped its last attempt
-	quota *quota.Resource // what that call was to spend
-	// urgent keys do not wait for their controller's upstream, and go first.
-	urgent bool
+// A Gate stands between one controller's workers and their keys.
+type Gate[K comparable] struct {
+	controller
+	hooks   Hooks[K]
+	onHold  callbacks
+	add     func(key K, priority int) // nil without a queue
+	keys    map[K]*entry
+	current map[K]*Attempt // with a queue: the attempts between Get and Done
+	memory  memory[K]
+	timing  timing[K]
 }
 
-// waiter is what the gate keeps of a key.
-type waiter struct {
-	priority  int
-	since     moment // when it began to wait
-	ran       moment // when its last attempt ended
-	notBefore moment // the end of a delay that the gate itself has set
-	waited    *hostList
-	run       *run // set while it runs, or while a caller waits for it to
-
-	events  uint8 // how many events in quick succession have run it while it was held
-	bounces uint8 // how many attempts in a row were stopped by an upstream with no wait to offer
-	owner   owner // of the refusal that it waits out
-	logged  bool  // whether it has been logged as backing off alone
-}
-
-type entry[K comparable] = holdqueue.Entry[K, route, waiter]
-
-// gate keeps the keys of one queue or reconciler that cannot start yet.
-type gate[K comparable] struct {
-	contender
-	e     *Engine
-	ctl   *controller
-	hooks Hooks[K]
-	seed  maphash.Seed // makes the numbers by which upstreams know its keys
-	holds callbacks    // delivers the calls of OnHold
-
-	keys  holdqueue.Queue[K, route, waiter]
-	alarm alarm
-	self  member // the Queue or Inline that it is part of
-
-	idle    func() int // returns the number of workers that could take a key
-	started func(*entry[K])
-
-	reason       metrics.Reason // what last kept a key from starting
-	blockedUntil time.Time      // when that was to end
-}
-
-func (g *gate[K]) init(e *Engine, name string, hooks Hooks[K], self member) {
-	now := e.lock()
+// NewGate returns a gate. add puts a key into the controller's workqueue. If it is nil, a key that has
+// to wait is handed back to the controller with a delay. workers is zero if it is not known.
+func NewGate[K comparable](e *Engine, name string, workers int, hooks Hooks[K], add func(key K, priority int)) *Gate[K] {
+	g := &Gate[K]{hooks: hooks, add: add, keys: map[K]*entry{}, current: map[K]*Attempt{}}
+	g.controller = controller{
+		e: e, name: names.Clean(name), gate: g, workers: workers, shutdown: make(chan struct{}),
+		lanes: map[*host]*upstream.Lane{}, observed: map[Reason]uint64{},
+	}
+	g.used = e.lock()
 	defer e.unlock()
-	g.e = e
-	g.ctl = e.controller(name, now)
-	g.hooks = hooks
-	g.seed = maphash.MakeSeed()
-	g.self = self
-	g.start = g.startNext
-	g.alarm.ring = func(time.Time) { g.makeReady() }
+	e.unused.matched("controller " + g.name)
+	if add != nil {
+		g.register(g.name)
+	}
+	return g
 }
 
-// attach renews the gate's controller, if that has expired while it had no work.
-func (g *gate[K]) attach(now time.Time) {
-	if g.ctl.gone {
-		g.ctl = g.e.controller(g.ctl.name, now)
-	}
+func (g *Gate[K]) hasQueue() bool { return g.add != nil }
+
+// Engine returns the engine that the gate belongs to.
+func (g *Gate[K]) Engine() *Engine { return g.e }
+
+type typedID[K comparable] struct {
+	g   *Gate[K]
+	key K
 }
 
-func (g *gate[K]) makeReady() { g.e.ready.Set(&g.contender, true) }
+func (id typedID[K]) add(priority int) { id.g.add(id.key, priority) }
+func (id typedID[K]) forget()          { delete(id.g.keys, id.key) }
+func (id typedID[K]) String() string   { return fmt.Sprint(id.key) }
 
-// detach lets the engine forget a gate that has no keys.
-func (g *gate[K]) detach(now time.Time) {
-	delete(g.ctl.gates, g.self)
-	for _, c := range g.e.controllers {
-		delete(c.aliased, g.self)
+// ask calls a hook. One that is missing or panics gives the zero value.
+func ask[K comparable, V string | bool](e *Engine, hook func(K) V, key K) (answer V) {
+	if hook != nil {
+		e.contain(func() { answer = hook(key) })
 	}
-	g.ctl.used = now
-	g.e.setAlarm(&g.alarm, time.Time{})
-	for _, h := range g.e.hosts {
-		for s := range h.suspended {
-			if s.gate == g.self {
-				delete(h.suspended, s)
-			}
+	return answer
+}
+
+// Urgent reports whether a key goes ahead of the others.
+func (g *Gate[K]) Urgent(key K) bool {
+	return g.hooks.Urgent != nil && !g.e.Settings().Observe && ask(g.e, g.hooks.Urgent, key)
+}
+
+// Start returns an attempt once the key may run. It returns nil if the key has to wait without a worker.
+// A gate with a queue then adds the key back by itself, and one without says when to try again.
+func (g *Gate[K]) Start(ctx context.Context, key K, priority int) (_ *Attempt, retry time.Duration) {
+	a := &Attempt{e: g.e, controller: &g.controller, urgent: ask(g.e, g.hooks.Urgent, key)}
+	tenant := ask(g.e, g.hooks.Tenant, key)
+	if name := ask(g.e, g.hooks.Upstream, key); name != "" {
+		a.named = names.Upstream(name)
+	}
+	now := g.e.lock()
+	defer g.e.unlock()
+	k := g.prepare(now, key, a, priority)
+	a.tenant = tenant
+
+	var h hold
+	if g.e.Settings().Observe {
+		g.take(k)
+		g.observe(now, a)
+		return g.started(now, key, a), 0
+	}
+	if h = g.obstacle(now, a); h.parks && !g.hasQueue() {
+		now, h = g.awaitNearTurn(ctx, now, a, h)
+		k = g.keys[key]
+	}
+	if h.reason == "" {
+		g.take(k)
+		var ok bool
+		if now, h, ok = g.awaitStart(ctx, now, a); !ok {
+			g.returnTurn(now, a.turn)
+			return nil, Requeue
+		}
+		if h.reason == "" {
+			return g.started(now, key, a), 0
 		}
 	}
-	g.e.needSweep()
+	g.returnTurn(now, a.turn)
+	a.turn = nil
+	return nil, g.hold(now, key, a.keyState, h)
 }
 
-// arrival is a key that a workqueue or a controller hands over.
-type arrival[K comparable] struct {
-	key      K
-	id       uint64
-	priority int
-	tenant   string
-	urgent   bool
+// prepare gives an attempt what is known of its key, and returns the key's entry if it was waiting.
+func (g *Gate[K]) prepare(now time.Time, key K, a *Attempt, priority int) *entry {
+	if !g.registered && !isClosed(g.shutdown) {
+		g.used = now
+		g.register(g.name)
+	}
+	if !g.e.unused.checked {
+		g.e.checkSettings(now)
+	}
+	a.priority, a.remembered = priority, g.memory.get(now, key)
+	a.notBefore, a.notBeforeReason = g.timing.notBefore(now, key, g.settings)
+	k := g.keys[key]
+	if k == nil {
+		return nil
+	}
+	g.arrive(now, k, priority)
+	a.keyState, k.turn = k.keyState, nil
+	if a.history != nil && a.history.named != a.named {
+		a.history = nil // it has been pointed at another upstream
+	}
+	if a.turn != nil {
+		a.expects = g.expected(now, a, a.room[:0])
+	}
+	return k
 }
 
-// describe asks the user's functions about a key. Call it without the lock.
-func (g *gate[K]) describe(key K, priority int) arrival[K] {
-	v := arrival[K]{key: key, id: g.id(key), priority: priority}
-	if g.hooks.Urgent != nil {
-		g.e.contain(func() { v.urgent = g.hooks.Urgent(key) })
+func (g *Gate[K]) take(k *entry) {
+	if k != nil {
+		g.remove(k)
 	}
-	if g.hooks.Tenant != nil {
-		g.e.contain(func() { v.tenant = g.hooks.Tenant(key) })
-	}
-	return v
 }
 
-func (g *gate[K]) id(key K) uint64 { return max(maphash.Comparable(g.seed, key), 1) }
-
-// attempt returns an attempt for a key that has not begun.
-func (v arrival[K]) attempt(ctx context.Context) Attempt {
-	return Attempt{Context: ctx, key: v.id, tenant: v.tenant, urgent: v.urgent}
+func (g *Gate[K]) started(now time.Time, key K, a *Attempt) *Attempt {
+	g.timing.started(a.started, key, g.settings)
+	if g.hasQueue() {
+		g.current[key] = a
+	}
+	return a
 }
 
-func (g *gate[K]) caller(n *entry[K]) upstream.Caller {
-	p := n.Place()
-	return upstream.Caller{Key: g.id(n.Key), Tenant: p.Tenant, Since: g.e.time(n.Data.since), Queued: true, Quota: p.Line.quota}
+// hold makes a key wait, and tells the user if it was refused or meets an upstream that refuses.
+func (g *Gate[K]) hold(now time.Time, key K, state keyState, h hold) (retry time.Duration) {
+	if isClosed(g.shutdown) {
+		return Requeue
+	}
+	k := g.keys[key]
+	isNew := k == nil
+	if isNew {
+		k = &entry{id: typedID[K]{g, key}}
+		g.keys[key] = k
+	}
+	g.leave(k) // before its tenant can change
+	k.keyState = state
+	retry = g.wait(now, k, h)
+	if !isNew || g.hooks.OnHold == nil || h.host == nil {
+		return retry
+	}
+	if id := (upstream.Tenant{Name: state.tenant, Kind: h.kind}); state.history != nil || h.host.Refuses(now, id) {
+		until := upstream.Later(h.until, h.host.TurnAt(now, id, 0))
+		g.onHold.send(g.e, func() { g.hooks.OnHold(key, h.host.name, until) })
+	}
+	return retry
 }
 
-// hosts returns the upstreams that a key on the route has to pass. Either may be nil.
-func (g *gate[K]) hosts(r route) [2]*host {
-	home := g.ctl.boundTo()
-	if r.urgent || home == r.host {
-		home = nil
+// finish ends an attempt, and brings its key back if it has to run again.
+func (g *Gate[K]) finish(now time.Time, key K, a *Attempt) (retry time.Duration) {
+	cause, again := a.cause(), a.again()
+	var room [maxHabits]route
+	routes, limited := a.end(now, room[:0])
+	g.stop(now, a)
+	g.learn(routes)
+	g.memory.set(now, key, limited)
+	if cause == nil && !a.observing {
+		g.doubtGuess(routes)
 	}
-	return [2]*host{r.host, home}
+	defer g.e.dispatch(now)
+	if !again || a.observing && !a.failed {
+		return 0
+	}
+
+	if a.history == nil {
+		a.history = &history{}
+	}
+	a.history.named = a.named
+	a.history.add(now, cause, g.e.Settings(), g.e.random)
+	a.keyState = keyState{tenant: a.tenant, priority: a.priority, history: a.history}
+	if a.observing {
+		g.observeRefused(now, key, a.keyState)
+		return 0
+	}
+	retry = g.hold(now, key, a.keyState, g.backoff(now, a))
+	if k := g.keys[key]; k != nil && cause != nil && !cause.heldBack {
+		g.logLasting(now, cause.visit.host, k, cause.text)
+	}
+	return retry
 }
 
-// needsToken reports whether keys have to wait for a host's tokens.
-func (g *gate[K]) needsToken(h *host) bool { return h != nil && (!h.unneeded || h == g.ctl.boundTo()) }
-
-// wait returns when a key's upstreams let it start.
-func (g *gate[K]) wait(n *entry[K], now time.Time) (w upstream.Wait) {
-	c := g.caller(n)
-	for _, h := range g.hosts(n.Place().Line) {
-		if g.needsToken(h) {
-			w = w.And(h.Wait(now, c))
-		} else if h != nil {
-			w = w.And(upstream.Wait{Key: h.Wait(now, c).Key})
-		}
-	}
-	return w
-}
-
-// startNext implements the start of a contender.
-func (g *gate[K]) startNext(now time.Time) bool {
-	idle := g.idle()
-	if idle == 0 || g.keys.Waiting() == 0 {
-		g.e.setAlarm(&g.alarm, time.Time{})
-		return false
-	}
-	g.keys.Wake(now)
-	n := g.next(now)
-	if n == nil {
-		return g.blocked(metrics.Upstream, g.keys.NextWake())
-	}
-	if at := g.ctl.pause.ReadyAt(idle); at.After(now) {
-		return g.blocked(metrics.Pause, at)
-	}
-	if at := g.e.rate.ReadyAt(now); at.After(now) {
-		return g.blocked(metrics.QPS, at)
-	}
-	g.observe(n, now)
-	g.admit(n, now)
-	return true
-}
-
-func (g *gate[K]) blocked(why metrics.Reason, until time.Time) bool {
-	g.reason = why
-	g.blockedUntil = until
-	g.e.setAlarm(&g.alarm, until)
-	return false
-}
-
-// next returns the first key that its upstreams let start, or nil. It suspends the lines and
-// lanes before it, so that they cost nothing until they can go.
-func (g *gate[K]) next(now time.Time) *entry[K] {
-	for n := g.keys.Front(); n != nil; n = g.keys.Front() {
-		r := n.Place().Line
-		for _, h := range g.hosts(r) {
-			// Calls that wait in place come first, even if their alarm is a moment later.
-			if h != nil && len(h.calls.list) > 0 && h.calls.alarm.at.Sub(now) < giveWay/2 {
-				h.serveCalls(now)
-			}
-		}
-		w := g.wait(n, now)
-		scope, until := upstream.Tenant, w.Tenant
-		switch {
-		case w.Probing == upstream.Everybody:
-			scope = upstream.Everybody
-			n, until = g.witness(n, n.Line(), w.Pick, now)
-		case w.Everybody.After(now):
-			scope, until = upstream.Everybody, w.Everybody
-		case w.Probing == upstream.Tenant:
-			n, until = g.witness(n, n.Lane(), w.Pick, now)
-		case !until.After(now) && w.Key.After(now):
-			g.keys.Enqueue(n, n.Place(), now, w.Key)
-			continue
-		}
-		if !until.After(now) {
-			return n
-		}
-		if scope == upstream.Everybody {
-			g.keys.SuspendLine(n, until)
-		} else {
-			g.keys.SuspendLane(n, until)
-		}
-		for _, h := range g.hosts(r) {
-			if h != nil {
-				h.suspend(suspension{g.self, r}, until)
-			}
-		}
-	}
-	return nil
-}
-
-// witness returns the key among the candidates that is most likely to be served and may go
-// now, or else the front and the time at which one may.
-func (g *gate[K]) witness(front *entry[K], candidates func(func(*entry[K]) bool), pick upstream.Pick, now time.Time) (*entry[K], time.Time) {
-	var best *entry[K]
-	var soonest time.Time
-	least, equals := math.MaxInt, 0
-	for n := range candidates {
-		w := g.wait(n, now)
-		if w.Until().After(now) {
-			soonest = times.Sooner(soonest, w.Until())
-			continue
-		}
-		if n.Place().Line.urgent || w.Suspicion > least {
-			if best == nil {
-				best = n
-			}
-			continue
-		}
-		if w.Suspicion < least {
-			least, equals = w.Suspicion, 0
-		}
-		equals++
-		if equals == 1 || g.prefers(n, best, pick, equals) {
-			best = n
-		}
-	}
-	if best == nil {
-		return front, soonest
-	}
-	return best, now
-}
-
-// prefers reports whether n is a better pick than the best of the equals before it.
-func (g *gate[K]) prefers(n, best *entry[K], pick upstream.Pick, equals int) bool {
-	switch p, q := n.Place().Priority, best.Place().Priority; {
-	case pick == upstream.Random:
-		return g.e.random.IntN(equals) == 0
-	case pick == upstream.Last:
-		return n.Arrival() > best.Arrival()
-	case p != q:
-		return p > q
-	}
-	return n.Arrival() < best.Arrival()
-}
-
-// admit starts a key, with a permit for each upstream that it has waited for.
-func (g *gate[K]) admit(n *entry[K], now time.Time) {
-	c, p := g.caller(n), n.Place()
-	if n.Data.run == nil {
-		n.Data.run = &run{}
-	}
-	a := &n.Data.run.Attempt
-	*a = arrival[K]{id: c.Key, tenant: c.Tenant, urgent: p.Line.urgent}.attempt(context.Background())
-	a.waited = n.Data.waited
-	a.spare = n.Data.owner == maybeMine
-	a.begin(now, g.ctl)
-	a.since = n.Data.since
-	for _, h := range g.hosts(p.Line) {
-		if g.needsToken(h) {
-			a.hold(h, h.Admit(now, c))
-			h.calls.longWent = false
-		}
-	}
-	g.keys.Start(n)
-	g.started(n)
-}
-
-// observe puts a wait down to whatever ended last.
-func (g *gate[K]) observe(n *entry[K], now time.Time) {
-	why, since := g.reason, g.e.time(n.Data.since)
-	if !now.After(since) {
-		return
-	}
-	switch h, _ := g.alone(n, now); {
-	case h != nil:
-		why = metrics.Backoff
-	case n.Place().Line.host != nil || g.keys.Due(n).After(since):
-		why = metrics.Upstream
-	case g.e.fullAt.After(times.Later(since, g.blockedUntil)):
-		why = metrics.Cap
-	case !g.blockedUntil.After(since):
-		return // only the controller's own workers were busy
-	}
-	g.e.Metrics.Waited(g.ctl.name, why, now.Sub(since))
-}
-
-// alone returns the upstream on which a key backs off alone, or nil.
-func (g *gate[K]) alone(n *entry[K], now time.Time) (*host, upstream.Hold) {
-	for _, h := range g.hosts(n.Place().Line) {
-		if h != nil {
-			if hold, alone := h.Key(now, g.caller(n)); alone {
-				return h, hold
-			}
-		}
-	}
-	return nil, upstream.Hold{}
-}
-
-// resume implements member.
-func (g *gate[K]) resume(r route) {
-	g.keys.Resume(r)
-	g.makeReady()
+// observeRefused keeps the history of a key that its controller will retry, so that blame works as
+// it would with the throttle on. The key is in no list, because it does not wait.
+func (g *Gate[K]) observeRefused(now time.Time, key K, state keyState) {
+	k := &entry{keyState: state, id: typedID[K]{g, key}}
+	g.keys[key] = k
+	k.alarm.set(g.e, now.Add(abandoned), func(time.Time) { g.remove(k) })
 }

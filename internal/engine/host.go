@@ -1,202 +1,121 @@
 package engine
 
 import (
-	"strconv"
-	"strings"
+	"maps"
+	"slices"
 	"time"
 
+	"golang.org/x/time/rate"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/status"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
 const (
-	// maxHosts bounds the table, since hosts can come from tenants' input. Those that the
-	// options name are kept beyond it.
-	maxHosts = 1024
-	// hostLifetime is how long a healthy upstream is remembered unused.
-	hostLifetime = time.Hour
+	// maxHosts bounds the upstreams that are tracked, besides those with limits. Hosts come from
+	// users' specs, so there can be any number.
+	maxHosts     = 1024
+	idleLifetime = time.Hour        // of an upstream, or of a Reconciler's status
+	upkeepGap    = 15 * time.Second // how often an upstream that remembers anything is looked at
 )
 
-// host is an upstream, with whatever waits for it.
+// A host is an upstream, with the goroutines that wait for it and what is reported of it.
 type host struct {
 	*upstream.Upstream
 	e    *Engine
 	name string
 
-	users    int       // waiting keys, open permits and controllers, which keep it in the table
-	used     time.Time // when it was last looked up
-	troubled bool      // whether it has anything for the janitor to forget
+	turns, sends waitList // calls that wait for a turn, and for a ceiling
+	alarm        alarm
+	expired      time.Time
 
-	// What the user and the other replicas were last told.
-	state     upstream.State
-	since     time.Time
-	published time.Time
+	waiting map[string]int // keys, by tenant
+	keys    int            // their total
+	visits  int            // attempts under way
+	used    time.Time
+	guarded bool // whether a guard has seen a reconcile call it
+	// outside has the refused requests that belong to no reconcile, and when each may be sent again.
+	outside map[uint64]time.Time
 
-	suspended map[suspension]struct{} // lines to resume when a wait gets shorter
-	lineUntil time.Time               // when the latest of them is due to try again
-	// unneeded says that a key left its token unused, as when a cache has filled. The
-	// waiting keys then start with none, until one of them calls.
-	unneeded bool
-
-	calls      waitingCalls
-	holdings   []*holding // permits that a call with no context may be part of
-	heldBackAt time.Time  // when a call was last refused without being sent
+	state                    status.State
+	since                    time.Time
+	refusals, withoutContext uint64
+	news                     time.Time // of the latest that replicas were told of
+	loggedText               string    // of the last lasting refusal that was logged
+	logLimit                 *rate.Limiter
 }
 
-// suspension is a line of one gate.
-type suspension struct {
-	gate  member
-	route route
-}
-
-// host returns the host of that name, which it creates if need be.
-func (e *Engine) host(name string, now time.Time) *host {
+// host returns the named upstream. If the table is full, that is one which lasts only as long as
+// its attempt, so that keys still back off.
+func (e *Engine) host(now time.Time, name string) *host {
 	h := e.hosts[name]
 	if h == nil {
-		name = names.Upstream(name)
-		h = e.hosts[name]
-	}
-	if h == nil {
-		h = &host{e: e, name: strings.Clone(name), state: upstream.Healthy}
-		h.Upstream = upstream.New(now, e.Settings().upstream(name), e.random)
-		h.calls.alarm.ring = h.serveCalls
-		// If every host in the table is in use, the new one serves its caller and is then forgotten.
-		if len(e.hosts) < maxHosts || e.evict() || e.Settings().names(name) {
-			e.hosts[h.name] = h
+		config := e.upstreamConfig(name)
+		h = &host{Upstream: upstream.New(now, config, e.random), e: e, name: name, state: status.Healthy}
+		if len(e.hosts) >= maxHosts && now.Sub(e.pruned) > time.Second {
+			e.prune(now, 0)
+		}
+		if len(e.hosts) < maxHosts || config.Limits != (upstream.Limits{}) || e.isOwn(name) {
+			e.hosts[name] = h
 		}
 	}
 	h.used = now
 	return h
 }
 
-// release takes back one of the host's users. Without any, the host can expire.
-func (h *host) release() {
-	h.users--
-	if h.users == 0 {
-		h.e.needSweep()
-	}
-}
-
-// evict forgets the host that will be missed least, and reports whether there was one.
-func (e *Engine) evict() bool {
-	var victim *host
-	for _, h := range e.hosts {
-		switch {
-		case h.users > 0 || h.HasCeiling():
-		case victim == nil, victim.troubled && !h.troubled:
-			victim = h
-		case victim.troubled == h.troubled && h.used.Before(victim.used):
-			victim = h
+// isOwn reports whether an upstream is one that controllers have as their own.
+func (e *Engine) isOwn(name string) bool {
+	for _, c := range e.Settings().Controllers {
+		if c.Upstream == name {
+			return true
 		}
 	}
-	if victim != nil {
-		delete(e.hosts, victim.name)
-	}
-	return victim != nil
+	return name == defaults.Upstream || name == defaults.Kubernetes
 }
 
-// expire reports whether the host will have more to forget.
-func (h *host) expire(now time.Time) (more bool) {
-	if h.troubled {
-		h.troubled = h.Expire(now)
-		h.changed(now)
-	}
-	forgettable := h.users == 0 && !h.HasCeiling()
-	if forgettable && !h.troubled && now.Sub(h.used) > hostLifetime {
-		delete(h.e.hosts, h.name)
-		return false
-	}
-	return h.troubled || forgettable
+// prune drops the upstreams that have nothing to remember, and have not been used for a time.
+func (e *Engine) prune(now time.Time, idle time.Duration) {
+	e.pruned = now
+	maps.DeleteFunc(e.hosts, func(name string, h *host) bool {
+		unused := h.visits == 0 && h.keys == 0 && now.Sub(h.used) >= idle && !h.Remembers(now)
+		// A ceiling has to outlive the gap between two requests.
+		return unused && !e.isOwn(name) && (!h.HasCeiling() || now.Sub(h.used) >= idleLifetime && !h.StartAt(now, upstream.Tenant{}).After(now))
+	})
 }
 
-// trouble notes that the upstream has been told of something that it will have to forget.
-func (h *host) trouble() {
-	h.troubled = true
-	h.e.needSweep()
-}
-
-// changed passes on what follows from a change to the upstream. The caller then dispatches.
-func (h *host) changed(now time.Time) {
-	if h.Eased() {
-		h.resume(now)
-	}
-	if !h.troubled && h.state == upstream.Healthy {
+// dispatch lets go whoever can go, and sets the alarm for the rest. Work that has started comes first.
+func (h *host) dispatch(now time.Time) {
+	again := upstream.Earlier(h.sends.serve(now), h.turns.serve(now))
+	again = upstream.Earlier(again, h.Release(now))
+	if h.e.hosts[h.name] != h {
 		return
 	}
-	for _, tenant := range h.Isolated() {
-		h.e.info("A tenant is refused while others are served, and backs off alone", "upstream", h.name, "tenant", names.Clean(tenant))
+	if h.Remembers(now) {
+		if now.Sub(h.expired) >= upkeepGap {
+			h.expired = now
+			h.Expire(now, h.waiting)
+		}
+		again = upstream.Earlier(again, h.expired.Add(upkeepGap))
 	}
-	if at := h.News().At; !at.IsZero() && !at.Equal(h.published) {
-		h.published = at
-		h.e.signalNews()
+	if h.alarm.due(again) {
+		h.alarm.set(h.e, again, h.dispatch)
 	}
-	if state := h.State(now); state != h.state {
-		h.state = state
-		h.since = now
-		h.announce(h.status(now))
+	h.announce(now)
+}
+
+func (h *host) countWaiting(tenant string, change int) {
+	if h.waiting == nil {
+		h.waiting = map[string]int{}
+	}
+	h.keys += change
+	if h.waiting[tenant] += change; h.waiting[tenant] == 0 {
+		delete(h.waiting, tenant)
 	}
 }
 
-// resume has everything that waits for the host ask again.
-func (h *host) resume(now time.Time) {
-	for s := range h.suspended {
-		s.gate.resume(s.route)
-	}
-	h.suspended = nil
-	if len(h.calls.list) > 0 {
-		h.e.setAlarm(&h.calls.alarm, now)
-	}
-}
-
-// suspend notes that a line waits for the host until the given time.
-func (h *host) suspend(s suspension, until time.Time) {
-	if h.suspended == nil {
-		h.suspended = map[suspension]struct{}{}
-	}
-	h.suspended[s] = struct{}{}
-	h.lineUntil = until
-}
-
-// hasLine reports whether keys wait for the host's next token.
-func (h *host) hasLine(now time.Time) bool { return len(h.suspended) > 0 && !h.lineUntil.Before(now) }
-
-// holdsBack reports whether the host can have caused a RefusedError lately.
-func (h *host) holdsBack(now time.Time) bool {
-	return h != nil && (now.Sub(h.heldBackAt) < time.Minute || h.Status(now).Until.After(now))
-}
-
-var announcements = map[upstream.State]string{
-	upstream.Healthy: "Upstream is healthy again",
-	upstream.Limited: "Upstream is being paced",
-	upstream.Open:    "Upstream is refusing, so its work is on hold",
-}
-
-// announce logs a change of state and tells the user.
-func (h *host) announce(s UpstreamStatus) {
-	e := h.e
-	switch message := announcements[s.State]; {
-	case s.State == upstream.Open:
-		e.info(message, "upstream", s.Name, "state", string(s.State), "until", s.Until)
-	case s.QuotaSpent:
-		e.info("Upstream says that a quota is spent, so calls that need it are on hold", "upstream", s.Name, "state", string(s.State), "until", s.Until)
-	case s.QPS > 0:
-		e.info(message, "upstream", s.Name, "state", string(s.State), "qps", rounded(s.QPS))
-	default:
-		e.info(message, "upstream", s.Name, "state", string(s.State))
-	}
-	if e.onChange != nil {
-		e.changes.send(e, func() { e.onChange(s) })
-	}
-}
-
-// rounded keeps three digits, which is all that a reader of a log wants.
-func rounded(f float64) float64 {
-	f, _ = strconv.ParseFloat(strconv.FormatFloat(f, 'g', 3, 64), 64)
-	return f
-}
-
-// Reset makes the engine forget the named upstream's holds and learned rates. It reports
-// whether there is such an upstream.
+// Reset forgets what is held against an upstream, and reports whether that is tracked.
 func (e *Engine) Reset(name string) bool {
 	now := e.lock()
 	defer e.unlock()
@@ -205,14 +124,52 @@ func (e *Engine) Reset(name string) bool {
 		return false
 	}
 	e.info("Forgetting an upstream's holds and learned rate, as asked", "upstream", h.name)
-	h.Reset(now)
-	h.trouble()
-	h.changed(now)
-	for _, c := range e.controllers {
-		for g := range c.gates {
-			g.reconsider(now, h)
+	h.Reset(now, h.keys > 0)
+	h.outside = nil
+	for c := range e.eachController {
+		for k := range c.eachWaiting {
+			if k.history != nil && k.history.route.host == h.name {
+				*k.history = history{route: k.history.route, named: k.history.named}
+				c.requeue(k)
+			}
 		}
 	}
-	e.dispatch(now)
+	h.dispatch(now)
 	return true
+}
+
+// Subscribe returns a channel that is signalled when there is news for other replicas.
+func (e *Engine) Subscribe() (changed <-chan struct{}, cancel func()) {
+	ch := make(chan struct{}, 1)
+	e.lock()
+	defer e.unlock()
+	e.watchers = append(e.watchers, ch)
+	return ch, func() {
+		e.lock()
+		defer e.unlock()
+		e.watchers = slices.DeleteFunc(e.watchers, func(c chan struct{}) bool { return c == ch })
+	}
+}
+
+// News returns this replica's latest news of each upstream that has any. A replica that only
+// observes has none, because it must hold no other.
+func (e *Engine) News() map[string]upstream.News {
+	e.lock()
+	defer e.unlock()
+	all := map[string]upstream.News{}
+	for name, h := range e.hosts {
+		if n := h.News(); !n.At.IsZero() && !e.Settings().Observe {
+			all[name] = n
+		}
+	}
+	return all
+}
+
+// Adopt follows another replica's news of an upstream, or that of an earlier process.
+func (e *Engine) Adopt(name string, n upstream.News) {
+	now := e.lock()
+	defer e.unlock()
+	h := e.host(now, names.Upstream(name))
+	h.Adopt(now, n)
+	h.dispatch(now)
 }

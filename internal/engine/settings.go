@@ -1,44 +1,47 @@
 package engine
 
 import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/circuit"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
-// Settings are the validated options, with defaults filled in. They are never
-// changed once an engine has them.
+// Settings are the validated options, with defaults filled in. They are never changed once an
+// engine has them.
 type Settings struct {
+	Observe       bool
 	Controller    ControllerSettings // for a controller with no override
 	Controllers   map[string]ControllerSettings
 	MaxConcurrent int
-	Limit         Limit
-	Upstreams     map[string]Limit // by lower-case name
-
-	BreakerDisabled bool
-	Breaker         breaker.Options
-	Classifier      breaker.Classifier
-
-	AdaptiveDisabled bool
-	AdaptiveMinQPS   float64
-
-	Cache CacheSettings
+	QPS           float64
+	Burst         int
+	Upstream      upstream.Config // with no limits
+	Upstreams     []UpstreamEntry // the most specific first
+	Classifier    breaker.Classifier
+	Cache         CacheSettings
 }
 
 // ControllerSettings are the settings of one controller.
 type ControllerSettings struct {
-	Workers  int
-	Pause    time.Duration
-	Upstream string
+	Workers      int
+	Pause        time.Duration
+	MinInterval  time.Duration
+	ErrorBackoff time.Duration
+	Upstream     string
 }
 
-// Limit is a known rate. A QPS of zero means none.
-type Limit struct {
-	QPS   float64
-	Burst int
+// An UpstreamEntry gives limits to each upstream that it matches.
+type UpstreamEntry struct {
+	upstream.Limits
+	Name    string
+	Pattern *regexp.Regexp // nil unless the name has a star
 }
 
 // CacheSettings are what an image cache starts from.
@@ -58,26 +61,60 @@ func (s *Settings) For(controller string) ControllerSettings {
 	return s.Controller
 }
 
-// upstream returns the settings of the named upstream.
-func (s *Settings) upstream(name string) upstream.Config {
-	ceiling, b := s.Upstreams[names.Host(name)], s.Breaker
-	return upstream.Config{
-		QPS:              ceiling.QPS,
-		Burst:            ceiling.Burst,
-		BreakerDisabled:  s.BreakerDisabled,
-		Threshold:        b.Threshold,
-		Limits:           circuit.Limits{MinCooldown: b.MinCooldown, MaxCooldown: b.MaxCooldown, MaxRetryAfter: b.MaxRetryAfter},
-		AdaptiveDisabled: s.AdaptiveDisabled,
-		MinQPS:           s.AdaptiveMinQPS,
+// entry returns the most specific entry for an upstream. A pattern is for hosts, so it leaves alone
+// the upstreams that stand for every reconcile of a controller.
+func (s *Settings) entry(name string) UpstreamEntry {
+	isHost, name := name != defaults.Upstream && name != defaults.Kubernetes, strings.ToLower(name)
+	for _, entry := range s.Upstreams {
+		if entry.Name == name || isHost && entry.Pattern != nil && entry.Pattern.MatchString(name) {
+			return entry
+		}
+	}
+	return UpstreamEntry{}
+}
+
+func (e *Engine) upstreamConfig(name string) upstream.Config {
+	s := e.Settings()
+	config, entry := s.Upstream, s.entry(name)
+	config.Limits = entry.Limits
+	e.unused.matched("upstream " + entry.Name)
+	return config
+}
+
+// unusedSettings finds the overrides and limits that name nothing, since those are mostly misspelt.
+type unusedSettings struct {
+	checked bool
+	seen    map[string]bool
+	alarm   alarm
+}
+
+func (u *unusedSettings) matched(name string) {
+	if u.seen == nil {
+		u.seen = map[string]bool{}
+	}
+	if len(u.seen) < 2*maxHosts {
+		u.seen[name] = true
 	}
 }
 
-// names reports whether the settings name an upstream, with a ceiling or as a controller's own.
-func (s *Settings) names(upstream string) bool {
-	for _, c := range s.Controllers {
-		if names.Upstream(c.Upstream) == upstream {
-			return true
+// checkSettings runs at the first attempt, when the controllers have been set up. An upstream is
+// known only once it has been called, so it gets some minutes more.
+func (e *Engine) checkSettings(now time.Time) {
+	const grace = 5 * time.Minute
+	e.unused.checked = true
+	for _, name := range slices.Sorted(maps.Keys(e.Settings().Controllers)) {
+		if !e.unused.seen["controller "+name] {
+			e.info("Ignoring an override that names no controller", "override", name, "nearest", names.Nearest(name, slices.Sorted(maps.Keys(e.controllers))))
 		}
 	}
-	return s.Upstreams[names.Host(upstream)].QPS > 0 || s.Controller.Upstream == upstream
+	if len(e.Settings().Upstreams) == 0 {
+		return
+	}
+	e.unused.alarm.set(e, now.Add(grace), func(time.Time) {
+		for _, entry := range e.Settings().Upstreams {
+			if !e.unused.seen["upstream "+entry.Name] {
+				e.info("A limit in throttle-upstream has matched no upstream so far", "name", entry.Name, "nearest", names.Nearest(entry.Name, slices.Sorted(maps.Keys(e.hosts))))
+			}
+		}
+	})
 }

@@ -2,222 +2,167 @@ package engine
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
-	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/holdqueue"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/metrics"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/status"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
 // maxKeys is the size of the sample of keys that back off alone.
 const maxKeys = 20
 
-// Status is a snapshot of the engine. Package throttle documents the fields.
-type Status struct {
-	Running, MaxConcurrent int
-	Controllers            []ControllerStatus
-	Upstreams              []UpstreamStatus
-	Tenants                []TenantStatus
-	Keys                   []KeyStatus
-}
-
-// ControllerStatus is a snapshot of one controller.
-type ControllerStatus struct {
-	Name             string
-	Running, Waiting int
-	BackingOff       int
-	WaitingSince     time.Time
-	Reason           string
-	Upstream         string
-	Until            time.Time
-	RunningSince     time.Time
-}
-
-// UpstreamStatus is a snapshot of one upstream.
-type UpstreamStatus struct {
-	upstream.Status
-	Name    string
-	Since   time.Time
-	Waiting int
-}
-
-// TenantStatus is a snapshot of a tenant that is held alone.
-type TenantStatus struct {
-	upstream.Hold
-	Name, Upstream string
-	Waiting        int
-}
-
-// KeyStatus is a snapshot of a key that backs off alone.
-type KeyStatus struct {
-	upstream.Hold
-	Controller, Key, Upstream string
-
-	since moment
-	print func() string // is the user's code, so it runs without the lock
-}
-
-// survey collects what the gates say of their keys.
-type survey struct {
-	now        time.Time
-	controller *ControllerStatus
-	byHost     map[*host]int
-	byTenant   map[tenantOn]int
-	keys       []KeyStatus // those that have waited longest
-}
-
-type tenantOn struct {
-	host   *host
-	tenant string
-}
-
-// survey implements member.
-func (g *gate[K]) survey(s *survey) {
-	var first *entry[K] // the key that its upstreams will let through first
-	var firstAt time.Time
-	var firstOn *host
-	for n := range g.keys.All() {
-		if n.State() == holdqueue.Running {
-			continue
-		}
-		s.controller.Waiting++
-		s.controller.WaitingSince = times.Sooner(s.controller.WaitingSince, g.e.time(n.Data.since))
-		if h, hold := g.alone(n, s.now); h != nil {
-			s.controller.BackingOff++
-			s.sample(KeyStatus{Hold: hold, Controller: g.ctl.name, Upstream: h.name, since: n.Data.since, print: func() string { return fmt.Sprint(n.Key) }})
-		}
-		at, h := g.expect(n, s.now)
-		s.byHost[h]++
-		s.byTenant[tenantOn{h, n.Place().Tenant}]++
-		if first == nil || at.Before(firstAt) {
-			first, firstAt, firstOn = n, at, h
-		}
+// Status returns a snapshot, sorted by name. Its cost does not grow with the number of waiting keys.
+func (e *Engine) Status() status.Status {
+	s, sample := e.snapshot()
+	for _, k := range sample {
+		e.contain(func() { k.Key.Key = names.Clean(k.id.String()) })
+		s.Keys = append(s.Keys, k.Key)
 	}
-	if first != nil {
-		g.explain(s, first, firstAt, firstOn)
+	for i := range s.Tenants {
+		s.Tenants[i].Name = names.Clean(s.Tenants[i].Name)
 	}
-}
-
-func (s *survey) sample(k KeyStatus) {
-	i, _ := slices.BinarySearchFunc(s.keys, k, func(a, b KeyStatus) int { return cmp.Compare(a.since, b.since) })
-	if i < maxKeys {
-		s.keys = slices.Insert(s.keys[:min(len(s.keys), maxKeys-1)], i, k)
-	}
-}
-
-// explain says what the gate's next key waits for.
-func (g *gate[K]) explain(s *survey, n *entry[K], at time.Time, h *host) {
-	// Another gate of the controller may have given its own answer.
-	s.controller.Upstream = ""
-	s.controller.Until = time.Time{}
-	reason, until := metrics.Workers, s.now
-	if g.e.full() {
-		reason = metrics.Cap
-	}
-	if at := g.e.rate.ReadyAt(s.now); at.After(until) {
-		reason, until = metrics.QPS, at
-	}
-	if at := g.ctl.pause.ReadyAt(g.idle()); at.After(until) {
-		reason, until = metrics.Pause, at
-	}
-	if at.After(until) {
-		reason, until = metrics.Upstream, at
-		if alone, _ := g.alone(n, s.now); alone != nil || h == nil {
-			reason = metrics.Backoff
-		}
-		if h != nil {
-			s.controller.Upstream = h.name
-		}
-	}
-	s.controller.Reason = string(reason)
-	if until.After(s.now) {
-		s.controller.Until = until
-	}
-}
-
-// Status returns a snapshot, sorted by name.
-func (e *Engine) Status() Status {
-	status := e.snapshot()
-	for i := range status.Keys {
-		k := &status.Keys[i]
-		e.contain(func() { k.Key = names.Clean(k.print()) })
-	}
-	slices.SortFunc(status.Controllers, func(a, b ControllerStatus) int { return cmp.Compare(a.Name, b.Name) })
-	slices.SortFunc(status.Upstreams, func(a, b UpstreamStatus) int { return cmp.Compare(a.Name, b.Name) })
-	slices.SortFunc(status.Tenants, func(a, b TenantStatus) int {
+	slices.SortFunc(s.Controllers, func(a, b status.Controller) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(s.Upstreams, func(a, b status.Upstream) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(s.Tenants, func(a, b status.Tenant) int {
 		return cmp.Or(cmp.Compare(a.Upstream, b.Upstream), cmp.Compare(a.Name, b.Name), b.Until.Compare(a.Until))
 	})
-	status.Tenants = slices.CompactFunc(status.Tenants, func(a, b TenantStatus) bool { return a.Upstream == b.Upstream && a.Name == b.Name })
-	return status
+	s.Tenants = slices.CompactFunc(s.Tenants, func(a, b status.Tenant) bool { return a.Upstream == b.Upstream && a.Name == b.Name })
+	return s
 }
 
-func (e *Engine) snapshot() Status {
+// A sampledKey is printed by the user's code, so that is done without the lock.
+type sampledKey struct {
+	status.Key
+	id    keyID
+	since time.Time
+}
+
+func (e *Engine) snapshot() (status.Status, []sampledKey) {
 	now := e.lock()
 	defer e.unlock()
-	status := Status{Running: e.running.count, MaxConcurrent: e.Settings().MaxConcurrent}
-	oldest := map[*controller]time.Time{}
-	for a := e.running.newest; a != nil; a = a.older {
-		oldest[a.ctl] = a.started
-	}
-	s := survey{now: now, byHost: map[*host]int{}, byTenant: map[tenantOn]int{}}
-	for _, c := range e.controllers {
-		s.controller = &ControllerStatus{Name: c.name, Running: c.running, RunningSince: oldest[c]}
-		for g := range c.gates {
-			g.survey(&s)
+	s := status.Empty()
+	s.Running, s.MaxConcurrent, s.Observing = e.running, e.Settings().MaxConcurrent, e.Settings().Observe
+	var sample []sampledKey
+	for _, c := range slices.Collect(e.eachController) {
+		// Nothing says when the controller of a Reconciler has stopped.
+		if !c.gate.hasQueue() && len(c.running)+c.starting.Len()+c.waiting() == 0 && now.Sub(c.used) > idleLifetime {
+			c.unregister()
+			continue
 		}
-		status.Controllers = append(status.Controllers, *s.controller)
+		i := slices.IndexFunc(s.Controllers, func(other status.Controller) bool { return other.Name == c.name })
+		if i < 0 {
+			i, s.Controllers = len(s.Controllers), append(s.Controllers, status.Controller{Name: c.name})
+		}
+		c.describe(now, &s.Controllers[i])
+		sample = c.sample(now, sample)
 	}
-	status.Keys = s.keys
+	slices.SortStableFunc(sample, func(a, b sampledKey) int { return a.since.Compare(b.since) })
+
+	e.prune(now, idleLifetime)
 	for _, h := range e.hosts {
-		u := h.status(now)
-		u.Waiting = s.byHost[h]
-		status.Upstreams = append(status.Upstreams, u)
-		for name, hold := range h.Tenants(now) {
-			status.Tenants = append(status.Tenants, TenantStatus{hold, names.Clean(name), h.name, s.byTenant[tenantOn{h, name}]})
+		h.announce(now)
+		s.Upstreams = append(s.Upstreams, h.status(now))
+		for name, hold := range h.Holds(now) {
+			s.Tenants = append(s.Tenants, status.Tenant{Name: name, Upstream: h.name, Cause: hold.Cause, Until: ahead(now, hold.Until), Waiting: h.waiting[name]})
 		}
 	}
-	return status
+	return s, sample[:min(len(sample), maxKeys)]
 }
 
-func (h *host) status(now time.Time) UpstreamStatus {
-	s := UpstreamStatus{Status: h.Status(now), Name: h.name, Since: h.since}
-	if !s.Until.After(now) {
-		s.Until = time.Time{}
+// describe adds the controller to the status of all that have its name.
+func (c *controller) describe(now time.Time, s *status.Controller) {
+	s.Running += len(c.running)
+	s.Waiting += c.waiting() + c.starting.Len()
+	s.BackingOff += c.alone.Len()
+	for why, n := range c.observed {
+		if s.WouldHaveHeld == nil {
+			s.WouldHaveHeld = map[string]uint64{}
+		}
+		s.WouldHaveHeld[string(why)] += n
+	}
+
+	// The reason is that of the key which is nearest to its start, so later ones win here.
+	explain := func(why Reason, h *host, until time.Time) {
+		if s.Reason, s.Upstream, s.Until = string(why), "", ahead(now, until); h != nil {
+			s.Upstream = h.name
+		}
+	}
+	for _, l := range c.lists() {
+		if l.Len() == 0 {
+			continue
+		}
+		k := l.Front().Value.(*entry)
+		s.WaitingSince = oldest(s.WaitingSince, k.since)
+		switch {
+		case l == &c.alone:
+			explain(ReasonBackoff, k.host, k.next(now))
+		case k.host == nil:
+			explain(k.reason, nil, k.until)
+		case k.added && len(c.running) >= c.workers && k.host.Parked() == 0:
+			explain(ReasonWorkers, nil, now)
+		default:
+			explain(ReasonUpstream, k.host, k.next(now))
+		}
+	}
+	if c.starting.Len() > 0 {
+		a := c.starting.Front().Value.(*Attempt)
+		s.WaitingSince = oldest(s.WaitingSince, a.since)
+		at, why, _ := c.startAt(now, a)
+		explain(cmp.Or(why, a.reason), nil, at)
+	}
+	for _, a := range c.running {
+		if s.RunningSince = oldest(s.RunningSince, a.started); a.waitsFor != nil {
+			explain(ReasonUpstream, a.waitsFor, a.waitsFor.Until(now))
+		}
+	}
+}
+
+// next estimates the time of a waiting key's next try.
+func (k *entry) next(now time.Time) time.Time {
+	if k.host == nil {
+		return k.until
+	}
+	id := upstream.Tenant{Name: k.tenant, Kind: k.kind}
+	return upstream.Later(k.until, upstream.Later(k.host.TurnAt(now, id, 0), ahead(now, k.host.StartAt(now, id))))
+}
+
+func (c *controller) sample(now time.Time, keys []sampledKey) []sampledKey {
+	for element, n := c.alone.Front(), 0; element != nil && n < maxKeys; element, n = element.Next(), n+1 {
+		k := element.Value.(*entry)
+		s := status.Key{Controller: c.name, Upstream: k.history.route.host, Cause: upstream.CauseRefused, Until: ahead(now, k.next(now))}
+		if k.history.retryAfter > 0 {
+			s.Cause = upstream.CauseRetryAfter
+		}
+		keys = append(keys, sampledKey{s, k.id, k.since})
+	}
+	return keys
+}
+
+func (h *host) status(now time.Time) status.Upstream {
+	s := status.Upstream{
+		Name: h.name, State: h.state, Since: h.since, Until: ahead(now, h.Until(now)), QPS: h.QPS(now), Waiting: h.keys,
+		Refusals: h.refusals, Trips: h.Trips(), QuotaSpent: h.QuotaSpent(now), CallsWithoutContext: h.withoutContext,
+	}
+	if left, announced := h.Remaining(now); announced {
+		n := int(left)
+		s.QuotaRemaining = &n
 	}
 	return s
 }
 
-// Sample implements [metrics.Source].
-func (e *Engine) Sample(into *metrics.Sample) {
-	status, now := e.Status(), time.Now()
-	age := func(t time.Time) time.Duration {
-		if t.IsZero() {
-			return 0
-		}
-		return now.Sub(t)
+// ahead returns t, or zero if it has come or is not known.
+func ahead(now, t time.Time) time.Time {
+	if !t.After(now) || !t.Before(upstream.Never) {
+		return time.Time{}
 	}
-	for _, c := range status.Controllers {
-		into.Controller(c.Name, metrics.Controller{
-			Running: c.Running, Waiting: c.Waiting, BackingOff: c.BackingOff,
-			LongestWait: age(c.WaitingSince), LongestRun: age(c.RunningSince),
-		})
+	return t
+}
+
+func oldest(known, t time.Time) time.Time {
+	if known.IsZero() {
+		return t
 	}
-	held := map[string]int{}
-	for _, t := range status.Tenants {
-		held[t.Upstream]++
-	}
-	for _, u := range status.Upstreams {
-		// Most hosts never refuse, and need no series.
-		if u.Refusals > 0 || u.State != upstream.Healthy || u.QPS > 0 || held[u.Name] > 0 || u.Name == defaults.Upstream {
-			into.Upstream(u.Name, metrics.Host{
-				Open: u.State == upstream.Open, QuotaSpent: u.QuotaSpent, QPS: u.QPS,
-				HeldTenants: held[u.Name], Refusals: u.Refusals, Trips: u.Trips,
-			})
-		}
-	}
+	return upstream.Earlier(known, t)
 }

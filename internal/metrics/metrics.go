@@ -10,22 +10,11 @@ import (
 	"weak"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/status"
 )
 
 const prefix = "reconcile_throttle_"
-
-// Reason is why a key waits.
-type Reason string
-
-// The reasons.
-const (
-	Upstream Reason = "upstream"
-	Backoff  Reason = "backoff"
-	Pause    Reason = "pause"
-	QPS      Reason = "qps"
-	Cap      Reason = "cap"
-	Workers  Reason = "workers" // in a status only: that wait is not the library's doing
-)
 
 // Metrics is the one collector that all the engines on a registry share.
 type Metrics struct {
@@ -33,11 +22,11 @@ type Metrics struct {
 	lookups *prometheus.CounterVec
 
 	mu      sync.Mutex
-	sources []func(*Sample) bool // false once the source is gone
+	sources []func() Source // each returns nil once the source is gone
 }
 
 // Source is read at each scrape, so that running an item updates no gauge.
-type Source interface{ Sample(*Sample) }
+type Source interface{ Status() status.Status }
 
 // Register returns the collector on r, which it registers if r has none.
 func Register(r prometheus.Registerer) (*Metrics, error) {
@@ -72,19 +61,18 @@ func Watch[T any, P interface {
 	ref := weak.Make((*T)(source))
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.sources = slices.DeleteFunc(m.sources, func(read func(*Sample) bool) bool { return !read(nil) })
-	m.sources = append(m.sources, func(into *Sample) bool {
-		s := ref.Value()
-		if s != nil && into != nil {
-			P(s).Sample(into)
+	m.sources = slices.DeleteFunc(m.sources, func(get func() Source) bool { return get() == nil })
+	m.sources = append(m.sources, func() Source {
+		if s := ref.Value(); s != nil {
+			return P(s)
 		}
-		return s != nil
+		return nil
 	})
 }
 
 // Waited records the wait of a key that is starting.
-func (m *Metrics) Waited(controller string, why Reason, d time.Duration) {
-	m.waits.WithLabelValues(controller, string(why)).Observe(d.Seconds())
+func (m *Metrics) Waited(controller, why string, d time.Duration) {
+	m.waits.WithLabelValues(controller, why).Observe(d.Seconds())
 }
 
 // Forget drops the series of a controller that has stopped.
@@ -113,11 +101,11 @@ func (m *Metrics) Collect(ch chan<- prometheus.Metric) {
 	m.mu.Lock()
 	sources := slices.Clone(m.sources)
 	m.mu.Unlock()
-	sample := Sample{values: map[series]float64{}}
-	for _, read := range sources {
-		read(&sample)
+	values := sample{}
+	for _, get := range sources {
+		if s := get(); s != nil {
+			values.addStatus(s.Status())
+		}
 	}
-	for s, value := range sample.values {
-		ch <- prometheus.MustNewConstMetric(s.desc, s.kind, value, s.label)
-	}
+	values.collect(ch)
 }

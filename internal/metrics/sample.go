@@ -4,9 +4,11 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/status"
 )
 
-// family is a metric with one label that is read at scrape time.
+// A family is a metric that is read from the status at each scrape.
 type family struct {
 	desc *prometheus.Desc
 	kind prometheus.ValueType
@@ -16,79 +18,98 @@ type family struct {
 
 func sum(a, b float64) float64     { return a + b }
 func highest(a, b float64) float64 { return max(a, b) }
+func lowest(a, b float64) float64  { return min(a, b) }
 
 func gauge(name, label string, merge func(a, b float64) float64, help string) *family {
 	return &family{prometheus.NewDesc(prefix+name, help, []string{label}, nil), prometheus.GaugeValue, merge}
 }
 
-func counter(name, label, help string) *family {
-	f := gauge(name, label, sum, help)
-	f.kind = prometheus.CounterValue
-	return f
+func counter(name, help string, labels ...string) *family {
+	return &family{prometheus.NewDesc(prefix+name, help, labels, nil), prometheus.CounterValue, sum}
 }
 
 var (
 	running    = gauge("running_items", "controller", sum, "Items running now.")
-	waiting    = gauge("waiting_items", "controller", sum, "Keys held by the throttle. They are not in the workqueue's depth.")
+	waiting    = gauge("waiting_items", "controller", sum, "Keys that the throttle has taken from the workqueue and not yet started.")
 	backingOff = gauge("backing_off_items", "controller", sum, "Waiting keys that are refused while others are served.")
 	oldest     = gauge("oldest_waiting_seconds", "controller", highest, "How long the oldest waiting key has waited.")
 	longest    = gauge("longest_running_seconds", "controller", highest, "How long the oldest running item has run.")
 	tenants    = gauge("backing_off_tenants", "upstream", sum, "Tenants that are held or paced alone while others are served.")
 	quotaSpent = gauge("quota_spent", "upstream", highest, "1 while the upstream's headers say that a quota is spent.")
+	quotaLeft  = gauge("quota_remaining", "upstream", lowest, "Requests left of the quota that the upstream announces, for the tenant that has the fewest.")
 	open       = gauge("breaker_open", "upstream", highest, "1 from the breaker's trip until a probe is served.")
 	allowed    = gauge("allowed_qps", "upstream", sum, "Calls a second that the upstream is held to. Absent without a limit.")
-	refusals   = counter("refusals_total", "upstream", "Rate-limit answers from the upstream, such as HTTP 429.")
-	trips      = counter("breaker_trips_total", "upstream", "Times that the breaker went from closed to open.")
+	refusals   = counter("refusals_total", "Rate-limit answers from the upstream, such as HTTP 429.", "upstream")
+	trips      = counter("breaker_trips_total", "Times that the breaker went from closed to open.", "upstream")
+	noContext  = counter("calls_without_context_total", "Guarded calls that came with no reconcile's context.", "upstream")
+	observed   = counter("observed_holds_total", "Starts that would have waited if the throttle did not only observe. An estimate.", "controller", "reason")
 
-	families = []*family{running, waiting, backingOff, oldest, longest, tenants, quotaSpent, open, allowed, refusals, trips}
+	families = []*family{running, waiting, backingOff, oldest, longest, tenants, quotaSpent, quotaLeft, open, allowed, refusals, trips, noContext, observed}
 )
 
 type series struct {
 	*family
-	label string
+	name, reason string
 }
 
-// Sample collects the values of one scrape.
-type Sample struct{ values map[series]float64 }
+// A sample collects the values of one scrape.
+type sample map[series]float64
 
-func (s *Sample) add(f *family, label string, value float64) {
-	key := series{f, label}
-	s.values[key] = f.merge(s.values[key], value)
-}
-
-// Controller is the values of a controller.
-type Controller struct {
-	Running, Waiting, BackingOff int
-	LongestWait, LongestRun      time.Duration
-}
-
-// Controller adds the values of a controller.
-func (s *Sample) Controller(name string, c Controller) {
-	s.add(running, name, float64(c.Running))
-	s.add(waiting, name, float64(c.Waiting))
-	s.add(backingOff, name, float64(c.BackingOff))
-	s.add(oldest, name, c.LongestWait.Seconds())
-	s.add(longest, name, c.LongestRun.Seconds())
-}
-
-// Host is the values of an upstream.
-type Host struct {
-	Open, QuotaSpent bool
-	QPS              float64
-	HeldTenants      int
-	Refusals, Trips  uint64
-}
-
-// Upstream adds the values of an upstream.
-func (s *Sample) Upstream(name string, h Host) {
-	s.add(open, name, flag(h.Open))
-	s.add(quotaSpent, name, flag(h.QuotaSpent))
-	if h.QPS > 0 {
-		s.add(allowed, name, h.QPS)
+func (s sample) add(key series, value float64) {
+	if earlier, ok := s[key]; ok {
+		value = key.merge(earlier, value)
 	}
-	s.add(tenants, name, float64(h.HeldTenants))
-	s.add(refusals, name, float64(h.Refusals))
-	s.add(trips, name, float64(h.Trips))
+	s[key] = value
+}
+
+func (s sample) addStatus(all status.Status) {
+	for _, c := range all.Controllers {
+		for f, value := range map[*family]float64{
+			running: float64(c.Running), waiting: float64(c.Waiting), backingOff: float64(c.BackingOff),
+			oldest: age(c.WaitingSince), longest: age(c.RunningSince),
+		} {
+			s.add(series{family: f, name: c.Name}, value)
+		}
+		for reason, n := range c.WouldHaveHeld {
+			s.add(series{observed, c.Name, reason}, float64(n))
+		}
+	}
+	held := map[string]int{}
+	for _, t := range all.Tenants {
+		held[t.Upstream]++
+	}
+	// Counters are there from an upstream's first call, so that increase() sees its first refusal.
+	for _, u := range all.Upstreams {
+		for f, value := range map[*family]float64{
+			open: flag(u.State == status.Open), quotaSpent: flag(u.QuotaSpent), tenants: float64(held[u.Name]),
+			refusals: float64(u.Refusals), trips: float64(u.Trips), noContext: float64(u.CallsWithoutContext),
+		} {
+			s.add(series{family: f, name: u.Name}, value)
+		}
+		if u.QPS > 0 {
+			s.add(series{family: allowed, name: u.Name}, u.QPS)
+		}
+		if u.QuotaRemaining != nil {
+			s.add(series{family: quotaLeft, name: u.Name}, float64(*u.QuotaRemaining))
+		}
+	}
+}
+
+func (s sample) collect(ch chan<- prometheus.Metric) {
+	for key, value := range s {
+		labels := []string{key.name}
+		if key.reason != "" {
+			labels = append(labels, key.reason)
+		}
+		ch <- prometheus.MustNewConstMetric(key.desc, key.kind, value, labels...)
+	}
+}
+
+func age(t time.Time) float64 {
+	if t.IsZero() {
+		return 0
+	}
+	return time.Since(t).Seconds()
 }
 
 func flag(set bool) float64 {

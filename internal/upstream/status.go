@@ -1,150 +1,131 @@
 package upstream
 
 import (
+	"cmp"
 	"iter"
+	"maps"
 	"time"
 
-	"github.com/reconcilethrottle/reconcile-throttle/internal/times"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/status"
 )
 
-// State is an upstream's condition, as users see it.
-type State string
-
-// The states. Package throttle documents them.
+// The causes for which a tenant or a key backs off alone.
 const (
-	Healthy State = "healthy"
-	Limited State = "limited"
-	Open    State = "open"
+	CauseRetryAfter = "retry-after"
+	CauseRefused    = "refused"
+	CauseRate       = "rate"
+	CauseQuota      = "quota"
 )
 
-// Cause is why a tenant or a key is held alone.
-type Cause string
-
-// The causes. Package throttle documents them.
 const (
-	RetryAfter Cause = "retry-after"
-	Refused    Cause = "refused"
-	Rate       Cause = "rate"
-	Quota      Cause = "quota"
+	// An open scope that nobody has come to probe for this long after its cooldown is closed.
+	abandoned = 30 * time.Second
+	// What is known of a tenant, and a rate that a standby has not used, is kept for this long.
+	shortMemory = 10 * time.Minute
+	quotaMemory = time.Hour
 )
-
-// Status is a snapshot of the whole upstream.
-type Status struct {
-	State State
-	// Until is when the next call or probe may go. It may be in the past.
-	Until time.Time
-	// QPS is the lowest of its rates, or zero if it has none.
-	QPS             float64
-	QuotaSpent      bool
-	Refusals, Trips uint64
-}
 
 // State returns the upstream's condition.
-// Probing is part of being open, or an outage would write two lines for every probe.
-func (u *Upstream) State(now time.Time) State {
-	_, spent := u.quotas.SpentUntil(now)
+func (u *Upstream) State(now time.Time) status.State {
 	switch {
-	case !u.whole.circuit.Closed():
-		return Open
-	case u.whole.paced() || u.share.Active(now) || spent:
-		return Limited
+	case u.scope.open():
+		return status.Open
+	case !u.scope.free(now) || u.QuotaSpent(now):
+		return status.Limited
 	}
-	return Healthy
+	return status.Healthy
 }
 
-// Status returns a snapshot.
-func (u *Upstream) Status(now time.Time) Status {
-	s := Status{State: u.State(now), QPS: u.QPS(now), Refusals: u.refusals, Trips: u.trips}
-	s.Until, s.QuotaSpent = u.quotas.SpentUntil(now)
-	s.Until = times.Later(s.Until, times.Later(u.rateWait(now).Until(), u.whole.until()))
-	return s
-}
+// QuotaSpent reports whether a quota of any tenant is spent, or is down to its reserve.
+func (u *Upstream) QuotaSpent(now time.Time) bool { return now.Before(u.spentUntil) }
 
-// until returns when the cooldown and the rate allow a call. A probe that is out is left
-// aside, since it will report long before it is presumed lost.
-func (l *limiter) until() time.Time {
-	if l.circuit.Closed() {
-		return l.law.ReadyAt()
+// Trips returns the number of times that the breaker went from closed to open.
+func (u *Upstream) Trips() uint64 { return u.trips }
+
+// QPS returns the lower of the estimated rate and the ceiling, in calls, or zero if there is neither.
+func (u *Upstream) QPS(now time.Time) float64 {
+	if u.scope.free(now) || u.config.AdaptiveDisabled {
+		return u.config.QPS
 	}
-	return times.Later(l.circuit.Until(), l.law.ReadyAt())
+	learned := u.scope.pacer.Estimate() * u.calls
+	return min(learned, cmp.Or(u.config.QPS, learned))
 }
 
-// Expect is [Upstream.Wait] for those who will not be told when the wait gets shorter. It
-// takes a probe that is out to report within the given time.
-func (u *Upstream) Expect(now time.Time, c Caller, report time.Duration) time.Time {
-	at := u.Wait(now, c).Until()
-	for _, l := range u.limiters(c) {
-		if l != nil && at.Equal(l.circuit.ProbeAt()) {
-			return times.Later(l.until(), now.Add(report))
+// Until returns when the next call or probe may go.
+func (u *Upstream) Until(now time.Time) time.Time {
+	return Later(Later(u.heldUntil(), u.scope.turnAt(now)), u.spentUntil)
+}
+
+// Remaining returns the fewest requests that are left of any quota, if one has been announced.
+func (u *Upstream) Remaining(now time.Time) (left float64, announced bool) {
+	for _, q := range u.byTenant {
+		if n := max(q.left(now), 0); !announced || n < left {
+			left, announced = n, true
 		}
 	}
-	return at
+	return left, announced
 }
 
-// QPS returns the lowest of the upstream's rates, or zero if it has none.
-func (u *Upstream) QPS(now time.Time) (lowest float64) {
-	for _, qps := range [...]float64{u.ceiling.QPS(), u.whole.law.QPS(now), u.share.QPS(now)} {
-		if lowest == 0 || qps > 0 && qps < lowest {
-			lowest = qps
-		}
-	}
-	return lowest
-}
-
-// Hold is why a tenant or a key is held alone, and when it next tries.
+// A Hold says why a tenant backs off alone, and until when.
 type Hold struct {
-	Cause Cause
+	Cause string
 	Until time.Time
-	// Lasting says that it has gone on, or will, for longer than a chance refusal explains.
-	Lasting bool
 }
 
-// Tenants returns the tenants that are held alone. One may come twice, with two causes.
-func (u *Upstream) Tenants(now time.Time) iter.Seq2[string, Hold] {
+// Holds lists the tenants that back off alone. One with several kinds of work can come more than once.
+func (u *Upstream) Holds(now time.Time) iter.Seq2[string, Hold] {
 	return func(yield func(string, Hold) bool) {
-		for name := range u.tenants {
-			if hold, held := u.Tenant(name); held && !yield(name, hold) {
+		for id, t := range u.tenants {
+			if !t.scope.free(now) && !yield(id.Name, Hold{t.cause(), t.scope.turnAt(now)}) {
 				return
 			}
 		}
-		for name, until := range u.quotas.SpentTenants(now) {
-			if !yield(name, Hold{Cause: Quota, Until: until}) {
+		for id, q := range u.byTenant {
+			if at := q.readyAt(&u.config, u.config.Reserve); at.After(now) && !yield(id.tenant, Hold{CauseQuota, at}) {
 				return
 			}
 		}
 	}
 }
 
-// Tenant reports whether a tenant has a breaker or a rate of its own that holds it.
-func (u *Upstream) Tenant(name string) (h Hold, held bool) {
-	t := u.tenants[name]
-	if t == nil || t.own == nil || !t.own.holds() {
-		return h, false
+// Isolated reports whether a tenant's own breaker is open.
+func (u *Upstream) Isolated(id Tenant) bool { return u.scopeOf(id).open() }
+
+func (t *tenant) cause() string {
+	switch {
+	case !t.scope.open():
+		return CauseRate
+	case t.retryAfter:
+		return CauseRetryAfter
 	}
-	switch h.Until = t.own.until(); {
-	case t.own.circuit.Closed():
-		h.Cause = Rate
-	case t.own.circuit.Asked():
-		h.Cause = RetryAfter
-	default:
-		h.Cause = Refused
-	}
-	return h, true
+	return CauseRefused
 }
 
-// Key reports whether the caller's key backs off alone: because it is refused while others
-// are served, or has a Retry-After that binds nobody else.
-func (u *Upstream) Key(now time.Time, c Caller) (h Hold, alone bool) {
-	k := u.keys[c.Key]
-	if k == nil {
-		return h, false
+// Expire forgets what is out of date. waiting counts the keys that wait for the upstream, by tenant.
+func (u *Upstream) Expire(now time.Time, waiting map[string]int) {
+	if s := u.scope; s != nil && len(waiting) == 0 {
+		if s.open() && now.Sub(Later(s.turnAt(now), s.lastStart)) > abandoned {
+			s.breaker.Close()
+		}
+		s.standby = s.standby && now.Sub(s.waitEnds) < shortMemory
 	}
-	h = Hold{Cause: Refused, Until: k.until(u.config)}
-	if k.retryAfter > 0 {
-		h.Cause = RetryAfter
+	if u.scope.free(now) {
+		u.heard = News{}
 	}
-	h.Lasting = k.retryAfter > time.Minute || k.refusals >= lastingRefusals
-	// With nothing else held, such a key is alone even if no other has called.
-	unexplained := (h.Lasting || k.retryAfter > 0 && h.Until.After(now)) && u.answerable(c).circuit.Closed()
-	return h, k.atFault || unexplained && k.run == u.answerable(c).run.number || unexplained && k.retryAfter > 0
+	maps.DeleteFunc(u.tenants, func(id Tenant, t *tenant) bool {
+		idle := waiting[id.Name] == 0 && t.parked == 0
+		return idle && (t.scope == nil || now.Sub(Later(t.scope.turnAt(now), Later(t.refusedAt, t.scope.waitEnds))) > shortMemory)
+	})
+	maps.DeleteFunc(u.tenantCeilings, func(_ string, c *ceiling) bool {
+		return now.Sub(c.used) > shortMemory && !c.startAt(now).After(now) && !c.sendAt(now).After(now)
+	})
+	maps.DeleteFunc(u.byTenant, func(_ quotaID, q *quota) bool {
+		return now.Sub(Later(q.heard, q.readyAt(&u.config, u.config.Reserve))) > quotaMemory
+	})
+	maps.DeleteFunc(u.common, func(_ string, c *commonQuota) bool { return now.After(c.reset) })
+}
+
+// Remembers reports whether Expire has anything to do, now or later.
+func (u *Upstream) Remembers(now time.Time) bool {
+	return len(u.tenants)+len(u.tenantCeilings)+len(u.byTenant) > 0 || !u.scope.free(now)
 }

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reconcilethrottle/reconcile-throttle/internal/share"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
@@ -47,10 +46,10 @@ type record struct {
 
 // recordOf returns the news as of a time, with only the hold that is left then.
 func recordOf(n upstream.News, by string, at time.Time) record {
-	hold := max(n.Plan.Start.Sub(at), 0)
+	hold := max(n.Until.Sub(at), 0)
 	return record{
 		At: at.UTC(), By: by, Open: n.Open && hold > 0,
-		Hold: hold.Seconds(), QPS: n.Plan.QPS, Climb: n.Plan.Climb.Seconds(),
+		Hold: hold.Seconds(), QPS: n.QPS, Climb: n.Horizon.Seconds(),
 	}
 }
 
@@ -64,8 +63,7 @@ func (r record) within(longest time.Duration) record {
 func (r record) news(now time.Time) upstream.News {
 	// Through now, so that the result is on this process's monotonic clock.
 	at := now.Add(min(r.At.Sub(now), 0))
-	plan := share.Plan{QPS: r.QPS, Start: at.Add(seconds(r.Hold)), Climb: seconds(r.Climb)}
-	return upstream.News{At: at, Open: r.Open, Plan: plan}
+	return upstream.News{At: at, Open: r.Open, Until: at.Add(seconds(r.Hold)), QPS: r.QPS, Horizon: seconds(r.Climb)}
 }
 
 func (r record) equal(o record) bool {

@@ -49,7 +49,7 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		records, _ := decode(text)
 		for _, r := range records {
-			if n := r.news(epoch); n.At.After(epoch) || n.Plan.Start.Before(n.At) || n.Plan.Climb < 0 || n.Plan.QPS < 0 {
+			if n := r.news(epoch); n.At.After(epoch) || n.Until.Before(n.At) || n.Horizon < 0 || n.QPS < 0 {
 				t.Errorf("%+v gives %+v", r, n)
 			}
 		}

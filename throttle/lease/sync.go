@@ -181,7 +181,7 @@ func (s *Sharer) apply(lease *coordinationv1.Lease, live bool) {
 		if live && now.Sub(r.At).Abs() < maxSkew {
 			r.At = now
 		}
-		if r = r.within(s.engine.Settings().Breaker.MaxRetryAfter); !r.expired(now) {
+		if r = r.within(s.engine.Settings().Upstream.MaxRetryAfter); !r.expired(now) {
 			s.engine.Adopt(name, r.news(now))
 		}
 	}

@@ -1,2 +1,0 @@
-// Package doccheck has no code. Its tests keep the docs in step with the library.
-package doccheck

@@ -1,0 +1,87 @@
+package engine
+
+import (
+	"context"
+	"time"
+)
+
+// This file has what a wrapped reconciler asks of its gate.
+
+// A Run is one call of a wrapped reconciler.
+type Run struct {
+	Context context.Context
+	attempt *Attempt // nil if another wrapper around this one has it
+	owned   bool     // whether it was started here, and not by a queue
+}
+
+// Enter finds or starts the attempt of a key. If retry is positive, the key may not run until then.
+// same reports whether two contexts belong to one reconcile.
+func (g *Gate[K]) Enter(ctx context.Context, key K, same func(a, b context.Context) bool) (_ Run, retry time.Duration) {
+	outer := linkOf(ctx)
+	a, inside := g.claim(key, outer.attempt, outer.attempt != nil && same(outer.Context, ctx))
+	if inside {
+		return Run{Context: ctx}, 0
+	}
+	owned := a == nil
+	if owned {
+		if a, retry = g.Start(ctx, key, 0); a == nil {
+			return Run{}, retry
+		}
+	}
+	return Run{&link{Context: ctx, attempt: a}, a, owned}, 0
+}
+
+// claim returns the attempt that the controller's wrapped queue has started, if it has such a queue.
+func (g *Gate[K]) claim(key K, outer *Attempt, sameReconcile bool) (_ *Attempt, inside bool) {
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	if sameReconcile && outer.e == g.e && !outer.ended {
+		return nil, true
+	}
+	for _, c := range g.e.controllers[g.name] {
+		if queue, ok := c.gate.(*Gate[K]); ok {
+			if a := queue.current[key]; a != nil && !a.claimed {
+				a.claimed = true
+				return a, false
+			}
+		}
+	}
+	return nil, false
+}
+
+// Outcome is how a reconciler ended.
+type Outcome struct {
+	Err                error
+	Terminal, Panicked bool
+}
+
+// Leave ends a run. If retry is positive, the key has to run again, and handled says that the error
+// needs no other handling.
+func (g *Gate[K]) Leave(run Run, key K, o Outcome) (retry time.Duration, handled bool) {
+	a := run.attempt
+	if a == nil {
+		return 0, false
+	}
+	r := g.e.resultOf(o.Err)
+	r.failed = r.failed || o.Panicked
+	now := g.e.lock()
+	defer g.e.unlock()
+	if a.claimed = false; a.ended {
+		// Two controllers have the same name and keys, and this was the other's attempt.
+		return Requeue, false
+	}
+	handled = a.report(now, r)
+	a.panicked = o.Panicked
+	if !run.owned {
+		if a.promised {
+			retry = Requeue
+		}
+		return retry, handled
+	}
+	if r.failed && !o.Terminal && !a.promised && g.settings.ErrorBackoff > 0 {
+		g.timing.failed(now, key, g.settings, true)
+	} else if !a.promised {
+		delete(g.timing.failures, key)
+	}
+	return g.finish(now, key, a), handled
+}

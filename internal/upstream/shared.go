@@ -1,0 +1,91 @@
+package upstream
+
+import (
+	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/pacing"
+)
+
+// News is what one replica tells the others about an upstream's scope. With no cooldown and no rate,
+// it lifts what was told before.
+type News struct {
+	At      time.Time
+	Open    bool
+	Until   time.Time     // when calls may resume
+	QPS     float64       // calls a second, for each replica
+	Horizon time.Duration // of the climb from there
+}
+
+type sharing struct {
+	news     News      // this replica's latest
+	heard    News      // another's latest, while it is followed
+	servedAt time.Time // when this replica was last served
+}
+
+// News returns this replica's latest news. Its time is zero if there is none.
+func (u *Upstream) News() News { return u.news }
+
+func (u *Upstream) publishRate(now time.Time) {
+	u.news, u.heard = News{At: now, Until: now}, News{}
+	if p := u.scope.pacer; !u.config.AdaptiveDisabled {
+		u.news.QPS, u.news.Horizon = p.Estimate()*u.calls, p.Horizon()
+	}
+}
+
+// publishCooldown holds the other replicas. It leaves them time for a probe of their own between
+// two cooldowns, since the keys that are refused here may be bad ones.
+func (u *Upstream) publishCooldown(now time.Time) {
+	if u.news.Open && now.Before(u.news.Until.Add(freshGap)) {
+		return
+	}
+	u.publishRate(now)
+	u.news.Open, u.news.Until = true, now.Add(u.scope.breaker.Cooldown())
+}
+
+// Adopt follows another replica's news, or that of an earlier process, as if the trip had been here.
+func (u *Upstream) Adopt(now time.Time, n News) {
+	if !n.Open && n.QPS == 0 {
+		if u.Following() {
+			u.scope, u.heard = nil, News{}
+		}
+		return
+	}
+	if n.Open && now.Sub(u.servedAt) < freshGap {
+		return // a replica that is refused while this one is served answers for it alone
+	}
+	if u.scope == nil {
+		u.scope = newScope(&u.config)
+	}
+	s := u.scope
+	s.standby = s.standby || s.free(now)
+	if s.pacer == nil {
+		s.pacer = pacing.NewPacer(now)
+	}
+	if n.QPS > 0 {
+		s.pacer.Follow(now, n.QPS/u.calls, n.Horizon)
+	}
+	// Work that began before the news must not cut the rate a second time.
+	s.breaker.Open(now, n.Until.Sub(now))
+	if !n.Open {
+		s.breaker.Close()
+	}
+	s.configure(u.calls)
+	s.lastStart, s.waitEnds, s.spare = now, Later(now, n.Until), false
+	if n.Until.After(now) {
+		// Replicas resume at different moments.
+		n.Until = n.Until.Add(time.Duration(u.random.Float64() * float64(min(pacing.Gap(s.pacer.Estimate()), freshGap))))
+	}
+	u.heard = n
+}
+
+// Following reports whether the scope's state is another replica's.
+func (u *Upstream) Following() bool { return !u.heard.At.IsZero() }
+
+// heldUntil returns the end of a cooldown that was adopted. Unlike this replica's own, it binds fresh
+// keys too: after a restart every key is fresh, and the replica that was refused sends the probes.
+func (u *Upstream) heldUntil() time.Time {
+	if u.config.BreakerDisabled || !u.Following() {
+		return time.Time{}
+	}
+	return Earlier(u.heard.Until, u.heard.At.Add(u.config.MaxRetryAfter))
+}

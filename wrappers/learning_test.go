@@ -1,0 +1,99 @@
+package wrappers_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/throttle"
+)
+
+// The tests in this file are about finding a limit that nobody has declared.
+
+// startScanner runs a controller that is shaped like Flux's image-reflector: each reconcile makes two
+// calls with a client that retries by itself, and any error would mark the object as failed.
+func (r *rig) startScanner(workers int) *loop {
+	return r.start("c", workers, steps(2, retrying(r.call)))
+}
+
+func TestFewReconcilesFailUnderALimitWithAClientThatRetries(t *testing.T) {
+	type fleet struct {
+		o               throttle.Options
+		workers, failed int
+		keys            []string
+		within          time.Duration // the limit allows 200 keys in 48 seconds
+	}
+	cases(t, map[string]fleet{
+		"no options":            {defaults, 4, 10, keys(200, "k"), 60 * time.Second},
+		"twenty workers":        {defaults, 20, 10, keys(200, "k"), 60 * time.Second},
+		"a right ceiling":       {ceiling(8, 20), 4, 0, keys(200, "k"), 60 * time.Second},
+		"a healthy host beside": {defaults, 4, 10, keys(200, "k", "other"), 70 * time.Second},
+	}, func(t *testing.T, c fleet) {
+		once(t, c.o, func(t *testing.T, r *rig) {
+			r.follow(bucket(8, 20).on(apiHost))
+			l := r.startScanner(c.workers)
+			for range 2 {
+				l.add(c.keys...)
+				r.finishes(t, "", c.within)
+				pass(5 * time.Minute)
+			}
+			between(t, "reconciles that failed", len(where(r.ran(""), run.failed)), 0, c.failed)
+			between(t, "429s", len(r.refused("")), 0, 80)
+		})
+	})
+}
+
+func TestAnOutageFailsNoMoreReconcilesThanWithoutTheLibrary(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		r.follow(outage.until(40*time.Second, bucket(8, 20)))
+		l := r.startScanner(4)
+		for range 2 {
+			l.add(keys(200, "k")...)
+			r.finishes(t, "k", 110*time.Second) // the outage and the limit allow it in 88
+			pass(5 * time.Minute)
+		}
+		between(t, "reconciles that failed", len(where(r.ran(""), run.failed)), 1, 40)
+	})
+}
+
+func TestAVerySlowLimitWithNoHeadersIsNoSlowerThanWithoutTheLibrary(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		r.follow(bucket(100/(6*time.Hour).Seconds(), 20))
+		r.start("c", 10, steps(2, r.call)).add(keys(40, "k")...)
+		r.finishes(t, "k", 16*time.Hour+30*time.Minute)
+	})
+}
+
+func TestNamespacesThatShareALimitGetOneRate(t *testing.T) {
+	for _, workers := range []int{4, 10, 20} {
+		t.Run(fmt.Sprint(workers, " workers"), func(t *testing.T) {
+			once(t, defaults, func(t *testing.T, r *rig) {
+				r.follow(bucket(10, 5))
+				r.start("c", workers, r.call).add(keys(250, "a/", "b/", "c/", "d/", "e/", "f/", "g/", "h/", "i/", "j/")...)
+				pass(time.Minute)
+				r.forget()
+				pass(2 * time.Minute)
+				between(t, "429s in two minutes", len(r.refused("")), 0, 300)
+				between(t, "calls served in them", len(r.reached(""))-len(r.refused("")), 1000, 1210)
+				between(t, "the host's rate", r.upstream(apiHost).QPS, 5, 20)
+				between(t, "tenants that are paced alone just now", len(r.Status().Tenants), 0, 2)
+			})
+		})
+	}
+}
+
+func TestPeriodicKeysShareAWindowEvenly(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		r.follow(window(24))
+		r.requeueAfter = time.Minute
+		r.start("c", 4, r.call).add(keys(40, "k")...)
+		pass(time.Hour)
+		for _, key := range keys(40, "k") {
+			served := where(r.ran(key), run.succeeded)
+			_, longest := gaps(served)
+			if len(served) < 24 || longest > 5*time.Minute { // the window has room for each every 100 seconds
+				t.Fatalf("%s was served %d times in an hour, up to %v apart", key, len(served), longest)
+			}
+		}
+	})
+}

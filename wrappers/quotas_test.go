@@ -1,0 +1,101 @@
+package wrappers_test
+
+import (
+	"context"
+	"net/http"
+	"testing"
+	"time"
+)
+
+// The tests in this file are about quotas that a service announces in headers.
+
+func TestASpentQuotaHoldsKeysUntilItsReset(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		r.follow(quota("core", 200, time.Minute))
+		r.start("c", 10, r.call).add(keys(700, "k")...)
+		r.finishes(t, "k", 3*time.Minute+20*time.Second)
+		between(t, "429s, of calls that were under way in three windows", len(r.refused("k")), 0, 30)
+	})
+}
+
+func TestASpentQuotaHoldsOnlyItsTenant(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		r.follow(quota("core", 5, 30*time.Minute).under("spent/", quota("core", 5000, time.Hour)))
+		r.start("c", 1, r.call).add(keys(10, "spent/", "free/", "more/")...)
+		r.finishes(t, "free/", 10*time.Second)
+		tenant := only(t, r.Status().Tenants)
+		equal(t, "tenant", tenant.Name+" "+tenant.Cause, "spent quota")
+		r.finishes(t, "spent/", 31*time.Minute)
+		equal(t, "429s", len(r.refused("")), 0)
+	})
+}
+
+func TestAQuotaThatSeveralTenantsReportHoldsTheUpstream(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		r.follow(quota("core", 60, 30*time.Minute))
+		l := r.start("c", 1, r.call)
+		for _, namespace := range keys(100, "n") {
+			l.add(namespace + "/k")
+		}
+		pass(time.Minute)
+		equal(t, "gauge", metric(r.registry, "quota_spent", apiHost), 1)
+		r.finishes(t, "n", 31*time.Minute)
+		between(t, "429s", len(r.refused("")), 0, 5)
+		equal(t, "gauge after the reset", metric(r.registry, "quota_spent", apiHost), 0)
+	})
+}
+
+// emptyHub answers as Docker Hub does when no pull is left. One is back every 216 seconds.
+func emptyHub(call) reply {
+	return reply{header: []string{"RateLimit-Limit: 100;w=21600", "RateLimit-Remaining: 0;w=21600"}}
+}
+
+func TestAQuotaWithNoResetHoldsKeysUntilTheNextRequestIsBack(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		r.follow(emptyHub)
+		r.start("c", 1, r.call).add("a", "b")
+		r.finishes(t, "", 4*time.Minute)
+		shortest, _ := gaps(r.reached(""))
+		between(t, "gap", shortest, 216*time.Second, 4*time.Minute)
+	})
+}
+
+func TestRequestsThatASpentQuotaDoesNotCountStayFree(t *testing.T) {
+	type service struct {
+		policy policy
+		method string
+	}
+	cases(t, map[string]service{
+		"HEADs":            {emptyHub, http.MethodHead},
+		"another resource": {quota("search", 1, time.Hour).under("/search", quota("core", 5000, time.Hour)), http.MethodGet},
+	}, func(t *testing.T, c service) {
+		once(t, defaults, func(t *testing.T, r *rig) {
+			r.follow(c.policy)
+			r.start("counted", 1, func(ctx context.Context, key string) error {
+				return r.send(must(http.NewRequestWithContext(ctx, http.MethodGet, "https://"+apiHost+"/search/code?q="+key, nil)))
+			}).add(keys(5, "k")...)
+			pass(time.Second)
+			r.start("free", 2, func(ctx context.Context, key string) error {
+				return r.send(request(ctx, c.method, apiHost, key))
+			}).add(keys(40, "free")...)
+			r.finishes(t, "free", 5*time.Second)
+			equal(t, "calls that the quota counts", len(r.reached("/search")), 1)
+		})
+	})
+}
+
+// Flask-Limiter puts these headers on every answer.
+func TestA403WithQuotaLeftIsNoRefusal(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		r.follow(func(c call) reply {
+			answer := reply{retryAfter: time.Hour, header: []string{"X-RateLimit-Limit: 400", "X-RateLimit-Remaining: 399"}}
+			if c.path[len(c.path)-1] == '0' {
+				answer.status = http.StatusForbidden
+			}
+			return answer
+		})
+		r.start("c", 10, steps(2, r.call)).add(keys(100, "k")...)
+		r.finishes(t, "k", 2*time.Second)
+		equal(t, "refusals", r.upstream(apiHost).Refusals, 0)
+	})
+}

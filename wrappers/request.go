@@ -1,0 +1,68 @@
+package wrappers
+
+import (
+	"cmp"
+	"hash/maphash"
+	"net/http"
+	"path"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
+)
+
+var hashSeed = maphash.MakeSeed()
+
+// credentialHeaders are where clients say who is asking.
+var credentialHeaders = []string{"Authorization", "Cookie", "Private-Token", "X-Api-Key", "X-Auth-Token", "X-Vault-Namespace", "X-Vault-Token"}
+
+// describe returns what the engine needs to know of a request. The body is the client's alone to read.
+func describe(req *http.Request) (r engine.Request) {
+	if req.URL == nil {
+		return r
+	}
+	method := cmp.Or(req.Method, http.MethodGet)
+	isRead := method == http.MethodGet || method == http.MethodHead
+	r.Write = !isRead && method != http.MethodOptions
+	r.Free = method == http.MethodHead || method == http.MethodOptions || req.Header.Get("If-None-Match") != ""
+
+	// The folder names the sort of thing, as in /v2/NAME/manifests/TAG, unless there is none, as in /graphql.
+	sort := path.Base(path.Dir(req.URL.Path))
+	if sort == "/" {
+		sort = req.URL.Path
+	}
+	r.Shape = maphash.Comparable(hashSeed, shape{method, sort, r.Free})
+
+	// Two writes with one URL can differ in their bodies, so only a read is known to be the same.
+	var h maphash.Hash
+	h.SetSeed(hashSeed)
+	maphash.WriteComparable(&h, [...]string{method, req.URL.Scheme, req.URL.Host, req.URL.Path, req.URL.RawQuery, req.Header.Get("Range")})
+	if r.Settles = isRead && !hasBody(req); r.Settles {
+		maphash.WriteComparable(&h, req.URL.User.String())
+		for _, name := range credentialHeaders {
+			maphash.WriteComparable(&h, req.Header.Get(name))
+		}
+	}
+	r.ID = h.Sum64()
+
+	// This is net/http's own rule for sending a request a second time.
+	_, hasKey := req.Header["Idempotency-Key"]
+	_, hasOldKey := req.Header["X-Idempotency-Key"]
+	r.Resendable = (!r.Write || hasKey || hasOldKey) && (!hasBody(req) || req.GetBody != nil)
+	return r
+}
+
+// shape is what the requests that spend one quota have in common.
+type shape struct {
+	method, sort string
+	free         bool
+}
+
+func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
+
+// rewind returns a request that can be sent again.
+func rewind(req *http.Request) (_ *http.Request, err error) {
+	again := *req
+	if hasBody(req) {
+		again.Body, err = req.GetBody()
+	}
+	return &again, err
+}
