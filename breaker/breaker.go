@@ -46,7 +46,7 @@ type Breaker struct {
 	options Options
 	states  *gobreaker.TwoStepCircuitBreaker[struct{}]
 
-	cooldown time.Duration // positive while open
+	cooldown time.Duration // positive while open, and not yet bounded by the options
 	recent   time.Duration // what is left of the last cooldown, where the next outage starts
 	opened   time.Time     // when the outage began
 	tripped  time.Time     // work that began by then is out of date
@@ -62,21 +62,20 @@ func New(o Options) *Breaker {
 	return b
 }
 
-// Update changes the options. A cooldown under way is cut to the new maximum.
+// Update changes the options, also for a cooldown under way.
 func (b *Breaker) Update(o Options) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.options.Threshold = cmp.Or(max(o.Threshold, 0), defaults.BreakerThreshold)
 	b.options.MaxCooldown = cmp.Or(max(o.MaxCooldown, 0), max(o.MinCooldown, defaults.BreakerMaxCooldown))
 	b.options.MinCooldown = min(cmp.Or(max(o.MinCooldown, 0), defaults.BreakerMinCooldown), b.options.MaxCooldown)
-	b.cooldown = min(b.cooldown, b.options.MaxCooldown)
 }
 
 // Allow reports whether work may start now, and if so counts it as started.
 func (b *Breaker) Allow(now time.Time) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.cooldown > 0 && now.Before(b.last.Add(b.cooldown)) {
+	if b.cooldown > 0 && now.Before(b.last.Add(b.cooldownLocked())) {
 		return false
 	}
 	b.last = now
@@ -87,7 +86,14 @@ func (b *Breaker) Allow(now time.Time) bool {
 func (b *Breaker) Cooldown() time.Duration {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.cooldown
+	return b.cooldownLocked()
+}
+
+func (b *Breaker) cooldownLocked() time.Duration {
+	if b.cooldown == 0 {
+		return 0
+	}
+	return min(max(b.cooldown, b.options.MinCooldown), b.options.MaxCooldown)
 }
 
 // Run returns the number of refusals in a row since the last trip.
@@ -109,7 +115,7 @@ func (b *Breaker) Served(started time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if started.After(b.tripped) && b.recordLocked(nil) == gobreaker.StateClosed {
-		b.recent = cmp.Or(b.cooldown, b.recent) / 2
+		b.recent = cmp.Or(b.cooldownLocked(), b.recent) / 2
 		b.cooldown = 0
 	}
 }
@@ -161,8 +167,7 @@ func (b *Breaker) Close() {
 }
 
 func (b *Breaker) coolLocked(now time.Time, cooldown time.Duration) {
-	b.cooldown = min(max(cooldown, b.options.MinCooldown), b.options.MaxCooldown)
-	b.tripped, b.last = now, now
+	b.cooldown, b.tripped, b.last = max(cooldown, time.Nanosecond), now, now
 }
 
 var errRefused = errors.New("refused")

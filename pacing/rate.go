@@ -27,25 +27,20 @@ func (r *Rate) Set(now time.Time, qps float64, burst int) {
 	}
 }
 
-// QPS returns the limit, or zero if there is none.
-func (r *Rate) QPS() float64 {
-	if r.limiter == nil {
-		return 0
-	}
-	return float64(r.limiter.Limit())
-}
-
 // ReadyAt returns the time of the next turn, or the zero time if that is now.
-func (r *Rate) ReadyAt(now time.Time) time.Time {
+func (r *Rate) ReadyAt(now time.Time) time.Time { return r.ReadyFor(now, 1) }
+
+// ReadyFor is ReadyAt for work that needs several turns close together. It waits for no more than the burst.
+func (r *Rate) ReadyFor(now time.Time, turns float64) time.Time {
 	if r.limiter == nil {
 		return time.Time{}
 	}
 	const rounding = 1e-9
-	missing := 1 - r.limiter.TokensAt(now)
+	missing := min(turns, float64(r.limiter.Burst())) - r.limiter.TokensAt(now)
 	if missing < rounding {
 		return time.Time{}
 	}
-	return now.Add(Gap(r.QPS() / missing))
+	return now.Add(Gap(float64(r.limiter.Limit()) / missing))
 }
 
 // Take uses the next turn. One that is taken early is a debt that delays later turns.

@@ -43,7 +43,7 @@ func wrapQueue[T comparable](t *throttle.Throttle, name string, workers int, q w
 		return bareQueue[T]{TypedRateLimitingInterface: q}
 	}
 	if gate := gateOf(q); gate != nil && gate.Engine() == engine.Of(t) {
-		gate.Alias(name)
+		gate.Rename(name)
 		return q.(ReportingQueue[T])
 	}
 	w := &queue[T]{TypedRateLimitingInterface: q, ordered: ordered, name: name}
@@ -134,20 +134,20 @@ func (q *queue[T]) NumRequeues(item T) int {
 }
 
 func (q *queue[T]) AddRateLimited(item T) {
-	if q.gate.Absorb(item, nil) {
-		return
-	}
-	if delay := q.gate.ErrorBackoff(item); delay > 0 {
+	if absorbed, delay := q.gate.Retry(item, nil, true); delay > 0 {
 		q.TypedRateLimitingInterface.AddAfter(item, delay)
-	} else {
+	} else if !absorbed {
 		q.TypedRateLimitingInterface.AddRateLimited(item)
 	}
 }
 
 func (q *queue[T]) AddAfter(item T, after time.Duration) {
-	if after != engine.Requeue || !q.gate.Absorb(item, nil) {
-		q.TypedRateLimitingInterface.AddAfter(item, after)
+	if after == engine.Requeue {
+		if absorbed, _ := q.gate.Retry(item, nil, false); absorbed {
+			return
+		}
 	}
+	q.TypedRateLimitingInterface.AddAfter(item, after)
 }
 
 func (q *queue[T]) Done(item T) {
@@ -204,11 +204,12 @@ func (q *priorityQueue[T]) AddWithOpts(o priorityqueue.AddOpts, items ...T) {
 	for i, item := range items {
 		each := o
 		switch {
-		case (o.RateLimited || o.After == engine.Requeue) && q.gate.Absorb(item, o.Priority):
-			continue
-		case o.RateLimited && o.After == 0:
-			each.After = q.gate.ErrorBackoff(item)
-			each.RateLimited = each.After == 0
+		case o.RateLimited || o.After == engine.Requeue:
+			if absorbed, delay := q.gate.Retry(item, o.Priority, o.After == 0); absorbed {
+				continue
+			} else if delay > 0 {
+				each.After, each.RateLimited = delay, false
+			}
 		case o.After <= 0 && q.gate.Urgent(item):
 			priority := urgentPriority
 			each.Priority = &priority

@@ -36,7 +36,7 @@ func Optional(ctx context.Context) context.Context {
 // Note takes an error that the reconciler will not return, and reports whether the key runs again for it.
 func Note(ctx context.Context, err error) bool {
 	a := linkOf(ctx).attempt
-	if a == nil || a.controller == nil {
+	if a == nil || a.c == nil {
 		return false
 	}
 	r := a.e.resultOf(err)

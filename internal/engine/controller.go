@@ -12,31 +12,25 @@ import (
 // A controller is the part of a [Gate] that does not depend on the type of its keys.
 type controller struct {
 	e        *Engine
+	gate     interface{ hasQueue() bool }
 	name     string
 	settings ControllerSettings
 	own      *host // answers for the refusals that no guard sees
-	gate     interface{ hasQueue() bool }
-	workers  int // as its options say, or else the most attempts that have run at once
+	workers  int   // as its options say, or else the most attempts that have run at once
+	pause    pacing.Pause
+	lanes    map[*host]*upstream.Lane
+	closed   chan struct{}
 
 	registered bool
 	used       time.Time
-	shutdown   chan struct{}
 
-	pause    pacing.Pause
-	running  []*Attempt
-	starting list.List // of the attempts whose workers wait for the pause, the rate or a slot
+	// Each attempt is in one of these lists, oldest first. Those that back off alone, and the others
+	// that are held, have no worker. The worker of one that is starting waits for the pause, the rate or a slot.
+	alone, held, starting, running list.List
 
-	// Each waiting key is in one of these lists, oldest first.
-	alone   list.List // it backs off alone
-	guessed list.List // it is parked only because the controller's other keys call that upstream
-	others  list.List
-	added   int // waiting keys that are on their way through the workqueue
-	lanes   map[*host]*upstream.Lane
-	trial   alarm // see tryGuess
-	tried   time.Time
-
+	added    int               // waiting keys that are on their way through the workqueue
+	observed map[string]uint64 // starts that would have been held, by reason
 	habits
-	observed map[Reason]uint64 // starts that would have been held
 }
 
 func (c *controller) configure(now time.Time) {
@@ -45,76 +39,41 @@ func (c *controller) configure(now time.Time) {
 	c.own = c.e.host(now, c.settings.Upstream)
 }
 
-// register lists the controller under a name, for the status and for its other wrappers to find.
-func (c *controller) register(name string) {
-	if !slices.Contains(c.e.controllers[name], c) {
-		c.e.controllers[name] = append(c.e.controllers[name], c)
+// register lists the controller, for the status and for its other wrapper to find.
+func (c *controller) register(now time.Time) {
+	if c.used = now; !c.registered && !isClosed(c.closed) {
+		c.registered, c.e.controllers = true, append(c.e.controllers, c)
+		c.configure(now)
 	}
-	c.registered = true
-	c.configure(c.used)
 }
 
 func (c *controller) unregister() {
-	c.registered = false
-	for name, all := range c.e.controllers {
-		if c.e.controllers[name] = slices.DeleteFunc(all, func(other *controller) bool { return other == c }); len(c.e.controllers[name]) == 0 {
-			delete(c.e.controllers, name)
-			c.e.later(func() { c.e.Metrics.Forget(name) })
+	c.registered, c.e.controllers = false, slices.DeleteFunc(c.e.controllers, func(other *controller) bool { return other == c })
+	if name := c.name; !slices.ContainsFunc(c.e.controllers, func(other *controller) bool { return other.name == name }) {
+		c.e.later(func() { c.e.Metrics.Forget(name) })
+	}
+}
+
+func (c *controller) waiting() int { return c.alone.Len() + c.held.Len() + c.starting.Len() }
+
+// eachWaiting gives the attempts that have no worker.
+func (c *controller) eachWaiting(yield func(*Attempt) bool) {
+	for _, l := range []*list.List{&c.alone, &c.held} {
+		for element := l.Front(); element != nil && yield(element.Value.(*Attempt)); {
+			element = element.Next()
 		}
 	}
 }
 
-func (e *Engine) eachController(yield func(*controller) bool) {
-	for name, all := range e.controllers {
-		for _, c := range all {
-			if c.name == name && !yield(c) {
-				return
-			}
-		}
-	}
-}
-
-func (c *controller) lists() [3]*list.List { return [...]*list.List{&c.alone, &c.guessed, &c.others} }
-
-func (c *controller) waiting() int { return c.alone.Len() + c.guessed.Len() + c.others.Len() }
-
-// eachWaiting allows the key to be removed.
-func (c *controller) eachWaiting(yield func(*entry) bool) {
-	for _, l := range c.lists() {
-		for next := l.Front(); next != nil; {
-			k := next.Value.(*entry)
-			if next = next.Next(); !yield(k) {
-				return
-			}
-		}
-	}
-}
-
-func (c *controller) lane(h *host) *upstream.Lane {
-	if c.lanes[h] == nil {
-		c.lanes[h] = &upstream.Lane{}
-	}
-	return c.lanes[h]
-}
-
-func (c *controller) dropLane(h *host) {
-	if l := c.lanes[h]; l != nil && l.Empty() {
-		delete(c.lanes, h)
-	}
-}
-
-// close ends every wait. The workqueue is shutting down, so no key can come back.
-func (c *controller) close(now time.Time) {
-	if isClosed(c.shutdown) {
+// moveTo puts an attempt at the end of one of its controller's lists, or in none.
+func (a *Attempt) moveTo(l *list.List) {
+	if a.list == l {
 		return
 	}
-	close(c.shutdown)
-	c.trial.stop()
-	for k := range c.eachWaiting {
-		c.remove(k)
-		c.returnTurn(now, k.turn)
+	if a.list != nil {
+		a.list.Remove(a.element)
 	}
-	if len(c.running) == 0 {
-		c.unregister()
+	if a.list = l; l != nil {
+		a.element = l.PushBack(a)
 	}
 }

@@ -20,7 +20,6 @@ type Engine struct {
 	Metrics *metrics.Metrics
 
 	onChange func(status.Upstream) // may be nil
-	changes  callbacks             // delivers the calls of onChange
 	settings atomic.Pointer[Settings]
 
 	mu          sync.Mutex
@@ -29,22 +28,19 @@ type Engine struct {
 	running     int
 	starts      waitList // workers that wait for the pause, the rate or a slot
 	startAlarm  alarm
-	controllers map[string][]*controller // by each name that a wrapper was given
+	controllers []*controller
 	hosts       map[string]*host
 	pruned      time.Time
 	unused      unusedSettings
-	watchers    []chan struct{}
-	deferred    []func() // to run once the lock is released
+	changes     callbacks       // the calls of onChange
+	watchers    []chan struct{} // of the news for other replicas
+	deferred    []func()        // to run once the lock is released
 }
 
 // New returns an engine. onChange may be nil.
 func New(s *Settings, log logr.Logger, m *metrics.Metrics, onChange func(status.Upstream)) *Engine {
-	e := &Engine{
-		Log: log, Metrics: m, onChange: onChange,
-		random:      rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
-		controllers: map[string][]*controller{},
-		hosts:       map[string]*host{},
-	}
+	e := &Engine{Log: log, Metrics: m, onChange: onChange, hosts: map[string]*host{}}
+	e.Seed(rand.Uint64())
 	e.Configure(s)
 	metrics.Watch(m, e)
 	return e
@@ -62,19 +58,14 @@ func (e *Engine) Handle() Handle { return Handle{e} }
 // Of returns the engine of a Throttle, which must not be nil.
 func Of(t interface{ engine() *Engine }) *Engine { return t.engine() }
 
-// Seed fixes the jitter, for tests. Call it before any work.
-func (e *Engine) Seed(seed uint64) { *e.random = *rand.New(rand.NewPCG(seed, 0)) }
+// Seed fixes the jitter. Tests call it before any work.
+func (e *Engine) Seed(seed uint64) { e.random = rand.New(rand.NewPCG(seed, 0)) }
 
 // Settings returns the settings in force.
 func (e *Engine) Settings() *Settings { return e.settings.Load() }
 
 // Classify recognises throttling, with the user's matchers.
-func (e *Engine) Classify(err error) breaker.Signal {
-	if err == nil {
-		return breaker.Signal{}
-	}
-	return e.Settings().Classifier.Classify(err)
-}
+func (e *Engine) Classify(err error) breaker.Signal { return e.Settings().Classifier.Classify(err) }
 
 // Configure puts settings in force, also for the keys that are waiting.
 func (e *Engine) Configure(s *Settings) {
@@ -83,16 +74,14 @@ func (e *Engine) Configure(s *Settings) {
 	e.settings.Store(s)
 	e.unused.checked = false
 	e.rate.Set(now, s.QPS, s.Burst)
-	for _, h := range e.hosts {
-		h.Configure(now, e.upstreamConfig(h.name))
-	}
-	for c := range e.eachController {
+	for _, c := range e.controllers {
 		c.configure(now)
-		for k := range c.eachWaiting {
-			c.requeue(k)
+		for a := range c.eachWaiting {
+			a.requeue()
 		}
 	}
 	for _, h := range e.hosts {
+		h.Configure(now, e.upstreamConfig(h.name))
 		h.dispatch(now)
 	}
 	e.dispatch(now)
@@ -107,9 +96,7 @@ func (e *Engine) lock() time.Time {
 // unlock also runs what was put off under the lock.
 func (e *Engine) unlock() {
 	deferred := e.deferred
-	if deferred != nil {
-		e.deferred = nil
-	}
+	e.deferred = nil
 	e.mu.Unlock()
 	for _, f := range deferred {
 		e.contain(f)
@@ -118,11 +105,3 @@ func (e *Engine) unlock() {
 
 // later runs f once the lock is released.
 func (e *Engine) later(f func()) { e.deferred = append(e.deferred, f) }
-
-// info logs a line once the lock is released.
-func (e *Engine) info(message string, fields ...any) {
-	if e.Settings().Observe {
-		fields = append(fields, "observe", "nothing is held, and rates are estimates")
-	}
-	e.later(func() { e.Log.Info(message, fields...) })
-}

@@ -9,6 +9,9 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
+// maxRemembered bounds each half of a controller's memory of its keys.
+const maxRemembered = 50_000
+
 // Hooks are the user's functions of a key. Any may be nil.
 type Hooks[K comparable] struct {
 	Tenant   func(K) string
@@ -20,30 +23,34 @@ type Hooks[K comparable] struct {
 // A Gate stands between one controller's workers and their keys.
 type Gate[K comparable] struct {
 	controller
-	hooks   Hooks[K]
-	onHold  callbacks
-	add     func(key K, priority int) // nil without a queue
-	keys    map[K]*entry
-	current map[K]*Attempt // with a queue: the attempts between Get and Done
-	memory  memory[K]
-	timing  timing[K]
+	intervals[K]
+	hooks  Hooks[K]
+	onHold callbacks
+	add    func(key K, priority int) // nil without a queue
+	keys   map[K]*Attempt            // that wait or run
+	routes memory[K, route]          // the limited upstream that each key last called
+	pasts  memory[K, *history]       // of the refused keys that do not wait, because the throttle only observes
 }
 
 // NewGate returns a gate. add puts a key into the controller's workqueue. If it is nil, a key that has
 // to wait is handed back to the controller with a delay. workers is zero if it is not known.
 func NewGate[K comparable](e *Engine, name string, workers int, hooks Hooks[K], add func(key K, priority int)) *Gate[K] {
-	g := &Gate[K]{hooks: hooks, add: add, keys: map[K]*entry{}, current: map[K]*Attempt{}}
-	g.controller = controller{
-		e: e, name: names.Clean(name), gate: g, workers: workers, shutdown: make(chan struct{}),
-		lanes: map[*host]*upstream.Lane{}, observed: map[Reason]uint64{},
-	}
-	g.used = e.lock()
-	defer e.unlock()
-	e.unused.matched("controller " + g.name)
-	if add != nil {
-		g.register(g.name)
-	}
+	g := &Gate[K]{hooks: hooks, add: add, keys: map[K]*Attempt{}, intervals: intervals[K]{failures: map[K]failures{}}}
+	g.controller = controller{e: e, gate: g, workers: workers, closed: make(chan struct{}), lanes: map[*host]*upstream.Lane{}, observed: map[string]uint64{}}
+	g.Rename(name)
 	return g
+}
+
+// Rename lets the outermost wrapper name a gate, before any work.
+func (g *Gate[K]) Rename(name string) {
+	now := g.e.lock()
+	defer g.e.unlock()
+	g.name = names.Clean(name)
+	g.e.unused.matched("controller " + g.name)
+	if g.hasQueue() {
+		g.register(now)
+		g.configure(now)
+	}
 }
 
 func (g *Gate[K]) hasQueue() bool { return g.add != nil }
@@ -70,149 +77,111 @@ func ask[K comparable, V string | bool](e *Engine, hook func(K) V, key K) (answe
 
 // Urgent reports whether a key goes ahead of the others.
 func (g *Gate[K]) Urgent(key K) bool {
-	return g.hooks.Urgent != nil && !g.e.Settings().Observe && ask(g.e, g.hooks.Urgent, key)
+	return !g.e.Settings().Observe && ask(g.e, g.hooks.Urgent, key)
 }
 
 // Start returns an attempt once the key may run. It returns nil if the key has to wait without a worker.
 // A gate with a queue then adds the key back by itself, and one without says when to try again.
 func (g *Gate[K]) Start(ctx context.Context, key K, priority int) (_ *Attempt, retry time.Duration) {
-	a := &Attempt{e: g.e, controller: &g.controller, urgent: ask(g.e, g.hooks.Urgent, key)}
-	tenant := ask(g.e, g.hooks.Tenant, key)
-	if name := ask(g.e, g.hooks.Upstream, key); name != "" {
-		a.named = names.Upstream(name)
+	urgent, tenant, named := g.Urgent(key), ask(g.e, g.hooks.Tenant, key), ask(g.e, g.hooks.Upstream, key)
+	if named != "" {
+		named = names.Upstream(named)
 	}
 	now := g.e.lock()
 	defer g.e.unlock()
-	k := g.prepare(now, key, a, priority)
-	a.tenant = tenant
+	g.register(now)
+	g.e.checkSettings(now)
 
-	var h hold
-	if g.e.Settings().Observe {
-		g.take(k)
-		g.observe(now, a)
-		return g.started(now, key, a), 0
+	a := g.arrive(now, key, priority)
+	if a.named != named && a.id != nil { // it has been pointed at another upstream
+		a.past = history{}
+		a.returnTurn(now)
 	}
-	if h = g.obstacle(now, a); h.parks && !g.hasQueue() {
-		now, h = g.awaitNearTurn(ctx, now, a, h)
-		k = g.keys[key]
-	}
-	if h.reason == "" {
-		g.take(k)
-		var ok bool
-		if now, h, ok = g.awaitStart(ctx, now, a); !ok {
-			g.returnTurn(now, a.turn)
-			return nil, Requeue
+	a.urgent, a.tenant, a.named = urgent, tenant, named
+	a.remembered, a.earliest = g.routes.get(key), g.earliest(now, key, g.settings, a.event)
+	h, ok := a.start(ctx, now)
+	if ok && h.reason == "" {
+		if g.keys[key] = a; g.settings.MinInterval > 0 {
+			g.lastStart.set(key, a.started)
 		}
-		if h.reason == "" {
-			return g.started(now, key, a), 0
+		return a, 0
+	}
+	now = time.Now()
+	if a.returnTurn(now); !ok {
+		a.moveTo(nil)
+		return nil, Requeue
+	}
+	return nil, g.hold(now, key, a, h)
+}
+
+// arrive returns the attempt for a key that a worker has taken, which is a new one unless the key was waiting.
+func (g *Gate[K]) arrive(now time.Time, key K, priority int) *Attempt {
+	g.routes.age(now, idleLifetime, maxRemembered)
+	g.pasts.age(now, idleLifetime, maxRemembered)
+	a := g.keys[key]
+	if a == nil || !a.started.IsZero() {
+		a = g.newAttempt(priority)
+		if past := g.pasts.get(key); past != nil {
+			a.past = *past
+			g.pasts.set(key, nil)
 		}
+		return a
 	}
-	g.returnTurn(now, a.turn)
-	a.turn = nil
-	return nil, g.hold(now, key, a.keyState, h)
-}
-
-// prepare gives an attempt what is known of its key, and returns the key's entry if it was waiting.
-func (g *Gate[K]) prepare(now time.Time, key K, a *Attempt, priority int) *entry {
-	if !g.registered && !isClosed(g.shutdown) {
-		g.used = now
-		g.register(g.name)
-	}
-	if !g.e.unused.checked {
-		g.e.checkSettings(now)
-	}
-	a.priority, a.remembered = priority, g.memory.get(now, key)
-	a.notBefore, a.notBeforeReason = g.timing.notBefore(now, key, g.settings)
-	k := g.keys[key]
-	if k == nil {
-		return nil
-	}
-	g.arrive(now, k, priority)
-	a.keyState, k.turn = k.keyState, nil
-	if a.history != nil && a.history.named != a.named {
-		a.history = nil // it has been pointed at another upstream
-	}
-	if a.turn != nil {
-		a.expects = g.expected(now, a, a.room[:0])
-	}
-	return k
-}
-
-func (g *Gate[K]) take(k *entry) {
-	if k != nil {
-		g.remove(k)
-	}
-}
-
-func (g *Gate[K]) started(now time.Time, key K, a *Attempt) *Attempt {
-	g.timing.started(a.started, key, g.settings)
-	if g.hasQueue() {
-		g.current[key] = a
-	}
+	// The key has had an event unless the gate has called it back.
+	a.event = a.event || g.hasQueue() && !a.added || now.Before(a.polls)
+	a.priority = max(a.priority, priority)
+	a.leave()
+	delete(g.keys, key)
 	return a
 }
 
+func (c *controller) newAttempt(priority int) *Attempt {
+	return &Attempt{e: c.e, c: c, shutdown: c.closed, priority: priority}
+}
+
 // hold makes a key wait, and tells the user if it was refused or meets an upstream that refuses.
-func (g *Gate[K]) hold(now time.Time, key K, state keyState, h hold) (retry time.Duration) {
-	if isClosed(g.shutdown) {
+func (g *Gate[K]) hold(now time.Time, key K, a *Attempt, h hold) (retry time.Duration) {
+	if other := g.keys[key]; other != nil || isClosed(g.closed) {
+		a.moveTo(nil) // without a queue, callers may run one key twice at once
 		return Requeue
 	}
-	k := g.keys[key]
-	isNew := k == nil
-	if isNew {
-		k = &entry{id: typedID[K]{g, key}}
-		g.keys[key] = k
+	isNew := a.id == nil
+	g.keys[key], a.id = a, typedID[K]{g, key}
+	if isNew && g.hooks.OnHold != nil && h.host != nil && (a.past.tries > 0 || h.host.Refuses(now, h.tenant)) {
+		until := upstream.Later(h.until, h.host.TurnAt(now, h.tenant, a.past.Refusals == 0, 0))
+		g.e.callBack(&g.onHold, func() { g.hooks.OnHold(key, h.host.name, until) })
 	}
-	g.leave(k) // before its tenant can change
-	k.keyState = state
-	retry = g.wait(now, k, h)
-	if !isNew || g.hooks.OnHold == nil || h.host == nil {
-		return retry
-	}
-	if id := (upstream.Tenant{Name: state.tenant, Kind: h.kind}); state.history != nil || h.host.Refuses(now, id) {
-		until := upstream.Later(h.until, h.host.TurnAt(now, id, 0))
-		g.onHold.send(g.e, func() { g.hooks.OnHold(key, h.host.name, until) })
-	}
-	return retry
+	return a.wait(now, h)
 }
 
 // finish ends an attempt, and brings its key back if it has to run again.
 func (g *Gate[K]) finish(now time.Time, key K, a *Attempt) (retry time.Duration) {
-	cause, again := a.cause(), a.again()
-	var room [maxHabits]route
-	routes, limited := a.end(now, room[:0])
-	g.stop(now, a)
-	g.learn(routes)
-	g.memory.set(now, key, limited)
-	if cause == nil && !a.observing {
-		g.doubtGuess(routes)
-	}
 	defer g.e.dispatch(now)
-	if !again || a.observing && !a.failed {
+	if g.keys[key] == a {
+		delete(g.keys, key)
+	}
+	a.moveTo(nil)
+	g.e.running--
+	g.pause.Finish(now)
+	if g.used = now; g.running.Len() == 0 && isClosed(g.closed) {
+		defer g.unregister()
+	}
+	a.end(now)
+	g.routes.set(key, g.learn(now, a))
+	if !a.again() {
 		return 0
 	}
 
-	if a.history == nil {
-		a.history = &history{}
-	}
-	a.history.named = a.named
-	a.history.add(now, cause, g.e.Settings(), g.e.random)
-	a.keyState = keyState{tenant: a.tenant, priority: a.priority, history: a.history}
+	next, cause := g.newAttempt(a.priority), a.cause()
+	next.tenant, next.named, next.past = a.tenant, a.named, a.past
+	next.past.add(now, g.e, cause)
 	if a.observing {
-		g.observeRefused(now, key, a.keyState)
+		g.pasts.set(key, &next.past)
 		return 0
 	}
-	retry = g.hold(now, key, a.keyState, g.backoff(now, a))
-	if k := g.keys[key]; k != nil && cause != nil && !cause.heldBack {
-		g.logLasting(now, cause.visit.host, k, cause.text)
+	retry = g.hold(now, key, next, next.backoff(now))
+	if cause != nil && cause.refused && next.id != nil {
+		cause.host.logLasting(now, next, cause.text)
 	}
 	return retry
-}
-
-// observeRefused keeps the history of a key that its controller will retry, so that blame works as
-// it would with the throttle on. The key is in no list, because it does not wait.
-func (g *Gate[K]) observeRefused(now time.Time, key K, state keyState) {
-	k := &entry{keyState: state, id: typedID[K]{g, key}}
-	g.keys[key] = k
-	k.alarm.set(g.e, now.Add(abandoned), func(time.Time) { g.remove(k) })
 }

@@ -15,6 +15,17 @@ import (
 // lasting is how long a key is refused, or is told to wait, before the refusal is logged.
 const lasting = time.Minute
 
+// newLogLimit bounds an upstream's lines about single keys and tenants, of which there can be any number.
+func newLogLimit() *rate.Limiter { return rate.NewLimiter(rate.Every(time.Minute), 20) }
+
+// info logs a line once the lock is released.
+func (e *Engine) info(message string, fields ...any) {
+	if e.Settings().Observe {
+		fields = append(fields, "observe", "nothing is held, and rates are estimates")
+	}
+	e.later(func() { e.Log.Info(message, fields...) })
+}
+
 var stateMessages = map[status.State]string{
 	status.Open:    "Upstream is refusing requests, so only probes are sent",
 	status.Limited: "Upstream is rate limited, so its keys are paced",
@@ -26,56 +37,45 @@ func (h *host) announce(now time.Time) {
 	if at := h.News().At; !at.Equal(h.news) {
 		h.news = at
 		for _, ch := range h.e.watchers {
-			select {
-			case ch <- struct{}{}:
-			default:
+			if len(ch) == 0 {
+				ch <- struct{}{}
 			}
 		}
 	}
 	state := h.State(now)
-	if state == h.state {
+	if state == h.report.State {
 		return
 	}
-	h.state, h.since = state, now
-	if state == status.Healthy {
+	if h.report.State, h.report.Since = state, now; state == status.Healthy {
 		h.loggedText = ""
 	}
 	s := h.status(now)
-	h.e.info(stateMessages[state], "upstream", h.name, "state", string(state), "qps", math.Round(s.QPS*1e4)/1e4, "quotaSpent", h.QuotaSpent(now))
+	h.e.info(stateMessages[state], "upstream", h.name, "state", string(state), "qps", math.Round(s.QPS*1e4)/1e4, "quotaSpent", s.QuotaSpent)
 	if h.e.onChange != nil {
-		h.e.changes.send(h.e, func() { h.e.onChange(s) })
+		h.e.callBack(&h.e.changes, func() { h.e.onChange(s) })
 	}
-}
-
-// mayLog bounds the lines about single keys and tenants, of which there can be any number.
-func (h *host) mayLog(now time.Time) bool {
-	const burst = 20
-	if h.logLimit == nil {
-		h.logLimit = rate.NewLimiter(rate.Every(time.Minute), burst)
-	}
-	return h.logLimit.AllowN(now, 1)
 }
 
 func (h *host) logTenant(now time.Time, tenant, text string) {
-	if h.mayLog(now) {
+	if h.logLimit.AllowN(now, 1) {
 		h.e.info("A tenant is refused while others are served, and backs off alone", "upstream", h.name, "tenant", names.Clean(tenant), "refusal", h.newText(text))
 	}
 }
 
 // logLasting writes one line for a refusal that lasts, since no error line does, and its text may
 // say how to end it. That is one line for the upstream, and one for each key that backs off alone.
-func (c *controller) logLasting(now time.Time, h *host, k *entry, text string) {
-	past := k.history
-	if past.logged || now.Sub(past.first)+past.retryAfter < lasting || !past.alone && h.loggedText != "" || !h.mayLog(now) {
+func (h *host) logLasting(now time.Time, a *Attempt, text string) {
+	past := &a.past
+	if past.logged || now.Sub(past.first)+past.retryAfter < lasting || !past.Alone && h.loggedText != "" || !h.logLimit.AllowN(now, 1) {
 		return
 	}
 	past.logged = true
-	message, text := "A key has been refused for a long time, or was told to wait long", h.newText(text)
-	if past.alone {
+	message, name, id, text := "A key has been refused for a long time, or was told to wait long", a.c.name, a.id, h.newText(text)
+	if past.Alone {
 		message = "A key is refused again and again, and backs off alone"
 	}
-	c.e.later(func() {
-		c.e.Log.Info(message, "controller", c.name, "key", names.Clean(k.id.String()), "upstream", h.name, "refusal", text)
+	h.e.later(func() {
+		h.e.Log.Info(message, "controller", name, "key", names.Clean(id.String()), "upstream", h.name, "refusal", text)
 	})
 }
 
@@ -88,9 +88,8 @@ var (
 // newText returns a refusal's text as it may be logged, unless it has just been.
 func (h *host) newText(text string) string {
 	const longest = 2048
-	text = strings.ToValidUTF8(text[:min(len(text), longest)], "")
 	text = requestQuery.ReplaceAllString(userinfo.ReplaceAllString(text, "://***@"), "$1?***")
-	if text == h.loggedText {
+	if text = strings.ToValidUTF8(text[:min(len(text), longest)], ""); text == h.loggedText {
 		return "as before"
 	}
 	h.loggedText = text

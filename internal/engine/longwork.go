@@ -15,45 +15,43 @@ const (
 )
 
 // addPartial counts a refusal that came after other calls were served.
-func (h *history) addPartial(r *refusal) {
-	if r.visit.served == 0 || r.retried {
+func (h *history) addPartial(v *visit) {
+	if v.served == 0 || !v.failing || !v.refused {
 		return
 	}
-	if h.partial++; h.partial > patientAfter && !r.Resendable {
+	if h.partial++; h.partial > patientAfter && !v.resendable {
 		h.spacing = min(max(2*h.spacing, firstSpacing), maxSpacing)
 	}
 }
 
-// history returns the key's history if that is about the call's upstream.
-func (c *Call) history() *history {
-	if a := c.attempt; a.history != nil && a.history.route.host == c.visit.host.name && !a.observing && !c.optional {
-		return a.history
-	}
-	return &history{}
+// isLongWork reports whether the key has been stopped part-way by the call's upstream often enough.
+func (c *Call) isLongWork() bool {
+	a := c.attempt
+	return a.past.partial >= patientAfter && a.past.host == c.visit.host.name && !a.observing && !c.optional
 }
 
 func (c *Call) ease(gap time.Duration) time.Duration {
-	return max(time.Duration(easing*float64(gap)), c.history().spacing)
+	if !c.isLongWork() {
+		return gap
+	}
+	return max(time.Duration(easing*float64(gap)), c.attempt.past.spacing)
 }
 
 // space waits for the gap after the attempt's last answer.
-func (c *Call) space(now time.Time) time.Time {
-	if wait := c.visit.answered.Add(c.visit.gap).Sub(now); c.visit.gap > 0 && wait > 0 {
-		now, _ = c.pause(now, wait)
+func (c *Call) space() {
+	if c.visit.gap > 0 {
+		c.pause(time.Until(c.visit.answered.Add(c.visit.gap)))
 	}
-	return now
 }
 
 // pause waits if the deadline has room for that, and reports whether it waited the whole time.
-func (c *Call) pause(now time.Time, wait time.Duration) (time.Time, bool) {
-	until, a := c.limit(now, shareInReconcile, wait), c.attempt
-	if until.patience < wait {
-		return now, false
+func (c *Call) pause(wait time.Duration) bool {
+	defer c.waiting(c.visit.host)()
+	end := time.Now().Add(wait)
+	if wait <= c.budget(shareInReconcile, wait) {
+		c.attempt.sleep(c, wait, nil)
 	}
-	until.patience, a.waitsFor, a.waited = wait, c.visit.host, true
-	after := a.e.sleep(until, nil)
-	a.waitsFor = nil
-	return after, after.Sub(now) >= wait
+	return !time.Now().Before(end)
 }
 
 // Resend reports whether to send a refused request again. If so, it has waited for the time to do that.
@@ -63,19 +61,16 @@ func (c *Call) Resend(answer Answer) bool {
 		return false
 	}
 	e, v := c.attempt.e, c.visit
-	now := e.lock()
+	e.lock()
 	defer e.unlock()
-	if c.history().partial < patientAfter || v.served == 0 || c.resends >= maxResends || answer.RetryAfter > longestResend {
+	if !c.isLongWork() || v.served == 0 || c.resends >= maxResends || answer.RetryAfter > longestResend {
 		return false
 	}
 	c.resends++
 	v.gap = max(firstResend, 2*v.gap)
-	now, ok := c.pause(now, min(max(answer.RetryAfter, v.gap), longestResend))
-	if ok {
-		_, ok = c.awaitCeilings(now)
+	if !c.pause(min(max(answer.RetryAfter, v.gap), longestResend)) || !c.awaitCeilings() {
+		return false
 	}
-	if ok {
-		v.host.refusals++
-	}
-	return ok
+	v.host.report.Refusals++
+	return true
 }

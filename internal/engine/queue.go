@@ -11,18 +11,19 @@ import (
 // real delay all the same, so that the key is not lost if the queue turns out to be another.
 const Requeue = time.Second + time.Nanosecond
 
-// Alias lets a Reconciler with another name find the gate, when its queue is wrapped a second time.
-func (g *Gate[K]) Alias(name string) {
-	g.e.lock()
-	defer g.e.unlock()
-	g.register(name)
+// current returns a key's attempt between Get and Done, or nil.
+func (g *Gate[K]) current(key K) *Attempt {
+	if a := g.keys[key]; a != nil && !a.started.IsZero() {
+		return a
+	}
+	return nil
 }
 
 // Context returns ctx with the running attempt of a key, if it has one.
 func (g *Gate[K]) Context(ctx context.Context, key K) context.Context {
 	g.e.lock()
 	defer g.e.unlock()
-	if a := g.current[key]; a != nil {
+	if a := g.current(key); a != nil {
 		return &link{Context: ctx, attempt: a}
 	}
 	return ctx
@@ -33,7 +34,7 @@ func (g *Gate[K]) Report(key K, err error) (handled bool) {
 	r := g.e.resultOf(err)
 	now := g.e.lock()
 	defer g.e.unlock()
-	a := g.current[key]
+	a := g.current(key)
 	return a != nil && a.report(now, r)
 }
 
@@ -41,70 +42,76 @@ func (g *Gate[K]) Report(key K, err error) (handled bool) {
 func (g *Gate[K]) Done(key K) (known, reported bool) {
 	now := g.e.lock()
 	defer g.e.unlock()
-	a := g.current[key]
-	if a == nil {
-		return false, false
+	a := g.current(key)
+	if a != nil {
+		g.finish(now, key, a)
 	}
-	delete(g.current, key)
-	g.finish(now, key, a)
-	return true, a.reported
+	return a != nil, a != nil && a.reported
 }
 
-// Absorb reports whether the gate brings a key back, so that the controller's own retry can be left
-// out. The key keeps the priority, if one is given.
-func (g *Gate[K]) Absorb(key K, priority *int) bool {
-	g.e.lock()
+// Retry is told of a retry that the controller asks for. It reports whether the gate brings the key back
+// by itself, at the priority if one is given. If not, it returns the delay of error-backoff, or zero if
+// the delay is left to the workqueue.
+func (g *Gate[K]) Retry(key K, priority *int, rateLimited bool) (absorbed bool, delay time.Duration) {
+	now := g.e.lock()
 	defer g.e.unlock()
-	a := g.current[key]
-	if a != nil && a.promised && priority != nil {
-		a.priority = *priority
+	a := g.current(key)
+	switch {
+	case a != nil && a.promised:
+		if priority != nil {
+			a.priority = *priority
+		}
+		return true, 0
+	case !rateLimited || g.settings.ErrorBackoff == 0 || g.e.Settings().Observe || a != nil && a.reported && !a.failed:
+		return false, 0
 	}
-	return a != nil && a.promised
+	return false, g.failed(now, key, g.settings, false)
 }
 
 // Forget reports whether the workqueue should forget a key's backoff. A refusal leaves that as it was.
 func (g *Gate[K]) Forget(key K) bool {
 	g.e.lock()
 	defer g.e.unlock()
-	if a := g.current[key]; a != nil && a.promised {
+	if a := g.current(key); a != nil && a.promised {
 		return false
 	}
-	delete(g.timing.failures, key)
+	delete(g.failures, key)
 	return true
 }
 
-// ErrorBackoff returns the delay of a key that is retried after an ordinary error, or zero if that is
-// left to the workqueue.
-func (g *Gate[K]) ErrorBackoff(key K) time.Duration {
-	now := g.e.lock()
-	defer g.e.unlock()
-	if a := g.current[key]; g.settings.ErrorBackoff == 0 || g.e.Settings().Observe || a != nil && a.reported && !a.failed {
-		return 0
-	}
-	return g.timing.failed(now, key, g.settings, false)
-}
-
-// Failures returns the number of delays that ErrorBackoff has given a key since it was forgotten.
+// Failures returns the number of delays that Retry has given a key since it was forgotten.
 func (g *Gate[K]) Failures(key K) int {
 	g.e.lock()
 	defer g.e.unlock()
-	return g.timing.failures[key].count
+	return g.failures[key].count
 }
 
 // Waiting returns the number of waiting keys that are not in the workqueue.
 func (g *Gate[K]) Waiting() int {
 	g.e.lock()
 	defer g.e.unlock()
-	return g.waiting() - g.added + g.starting.Len()
+	return g.waiting() - g.added
 }
 
-// Close ends every wait, and drops the waiting keys.
+// Close ends every wait, and drops the waiting keys and the callbacks that have not begun.
 func (g *Gate[K]) Close() {
 	now := g.e.lock()
 	defer g.e.unlock()
-	g.close(now)
-	for _, k := range g.keys {
-		g.remove(k)
+	if isClosed(g.closed) {
+		return
 	}
-	g.onHold.cancel()
+	close(g.closed)
+	g.onHold = g.onHold[:min(len(g.onHold), 1)]
+	// Each key leaves its line first, or a turn that is given back would release another.
+	for a := range g.eachWaiting {
+		a.leave()
+	}
+	for _, a := range g.keys {
+		if a.started.IsZero() {
+			a.drop(now)
+		}
+	}
+	if g.running.Len() == 0 {
+		g.unregister()
+	}
 }

@@ -11,7 +11,6 @@ import (
 type Run struct {
 	Context context.Context
 	attempt *Attempt // nil if another wrapper around this one has it
-	owned   bool     // whether it was started here, and not by a queue
 }
 
 // Enter finds or starts the attempt of a key. If retry is positive, the key may not run until then.
@@ -22,25 +21,22 @@ func (g *Gate[K]) Enter(ctx context.Context, key K, same func(a, b context.Conte
 	if inside {
 		return Run{Context: ctx}, 0
 	}
-	owned := a == nil
-	if owned {
-		if a, retry = g.Start(ctx, key, 0); a == nil {
-			return Run{}, retry
-		}
+	if a == nil {
+		a, retry = g.Start(ctx, key, 0)
 	}
-	return Run{&link{Context: ctx, attempt: a}, a, owned}, 0
+	return Run{&link{Context: ctx, attempt: a}, a}, retry
 }
 
 // claim returns the attempt that the controller's wrapped queue has started, if it has such a queue.
 func (g *Gate[K]) claim(key K, outer *Attempt, sameReconcile bool) (_ *Attempt, inside bool) {
 	g.e.mu.Lock()
 	defer g.e.mu.Unlock()
-	if sameReconcile && outer.e == g.e && !outer.ended {
+	if sameReconcile && outer.e == g.e && outer.c != nil && !outer.ended {
 		return nil, true
 	}
-	for _, c := range g.e.controllers[g.name] {
-		if queue, ok := c.gate.(*Gate[K]); ok {
-			if a := queue.current[key]; a != nil && !a.claimed {
+	for _, c := range g.e.controllers {
+		if queue, ok := c.gate.(*Gate[K]); ok && c.name == g.name && queue.hasQueue() {
+			if a := queue.current(key); a != nil && !a.claimed {
 				a.claimed = true
 				return a, false
 			}
@@ -70,18 +66,17 @@ func (g *Gate[K]) Leave(run Run, key K, o Outcome) (retry time.Duration, handled
 		// Two controllers have the same name and keys, and this was the other's attempt.
 		return Requeue, false
 	}
-	handled = a.report(now, r)
-	a.panicked = o.Panicked
-	if !run.owned {
-		if a.promised {
-			retry = Requeue
-		}
-		return retry, handled
-	}
-	if r.failed && !o.Terminal && !a.promised && g.settings.ErrorBackoff > 0 {
-		g.timing.failed(now, key, g.settings, true)
-	} else if !a.promised {
-		delete(g.timing.failures, key)
+	handled, a.panicked = a.report(now, r), o.Panicked
+	switch queued := a.c != &g.controller; {
+	case queued && a.promised:
+		return Requeue, handled
+	case queued:
+		return 0, handled
+	case a.promised:
+	case r.failed && !o.Terminal && g.settings.ErrorBackoff > 0:
+		g.failed(now, key, g.settings, true)
+	default:
+		delete(g.failures, key)
 	}
 	return g.finish(now, key, a), handled
 }

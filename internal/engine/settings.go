@@ -101,10 +101,17 @@ func (u *unusedSettings) matched(name string) {
 // known only once it has been called, so it gets some minutes more.
 func (e *Engine) checkSettings(now time.Time) {
 	const grace = 5 * time.Minute
+	if e.unused.checked {
+		return
+	}
 	e.unused.checked = true
+	var known []string
+	for _, c := range e.controllers {
+		known = append(known, c.name)
+	}
 	for _, name := range slices.Sorted(maps.Keys(e.Settings().Controllers)) {
 		if !e.unused.seen["controller "+name] {
-			e.info("Ignoring an override that names no controller", "override", name, "nearest", names.Nearest(name, slices.Sorted(maps.Keys(e.controllers))))
+			e.info("Ignoring an override that names no controller", "override", name, "nearest", names.Nearest(name, known))
 		}
 	}
 	if len(e.Settings().Upstreams) == 0 {

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
@@ -11,149 +10,136 @@ import (
 // This file has the waits in place. A worker is kept for each, so all are short but for a ceiling's.
 
 const (
-	// patience is the longest that a call waits for a turn.
-	patience = 5 * time.Second
+	// maxTurnWait is the longest that a call waits for a turn.
+	maxTurnWait = 5 * time.Second
 	// A call may wait for this share of the time until its deadline.
 	shareInReconcile, shareOutside, shareForCeiling = 0.5, 0.8, 0.9
 )
 
-// limit returns what ends a wait of the call: a share of its deadline, or else the given time.
-func (c *Call) limit(now time.Time, share float64, otherwise time.Duration) limit {
-	l := limit{ctx: c.Context, patience: otherwise}
+// budget returns how long the call may wait: a share of its deadline, or else the given time.
+func (c *Call) budget(share float64, otherwise time.Duration) time.Duration {
 	if deadline, ok := c.Deadline(); ok {
-		l.patience = max(time.Duration(share*float64(deadline.Sub(now))), time.Nanosecond)
+		return time.Duration(share * float64(time.Until(deadline)))
 	}
-	if c.attempt.controller != nil {
-		l.shutdown = c.attempt.controller.shutdown
-	}
-	return l
+	return otherwise
 }
 
-// await is [Engine.await] for a call, whose wait shows in the status.
-func (c *Call) await(now time.Time, h *host, l *waitList, until limit, try tryFunc) (time.Time, bool) {
-	a := c.attempt
+// waiting shows the wait of a call in the status, until the result is called.
+func (c *Call) waiting(h *host) (done func()) {
+	a, began := c.attempt, time.Now()
 	a.waitsFor = h
-	after, ok := a.e.await(now, l, until, h.dispatch, try)
-	a.waitsFor, a.waited = nil, a.waited || after.After(now)
-	return after, ok
+	return func() { a.waitsFor, a.waited = nil, a.waited || time.Since(began) > 0 }
 }
 
 // awaitTurn makes the first call of an attempt that has no turn wait for one, and so it does a client's
 // retry, which would otherwise use the next key's. A call whose turn is further off is sent all the
 // same. awaitTurn reports false only for a first call that the upstream is known to refuse.
-func (c *Call) awaitTurn(now time.Time) (time.Time, bool) {
+func (c *Call) awaitTurn(now time.Time) bool {
 	a, v, h := c.attempt, c.visit, c.visit.host
-	retry := slices.ContainsFunc(a.refusals, func(r refusal) bool { return r.visit == v && r.ID == c.request.ID && !r.heldBack && !r.retried })
-	if v.hasTurn && !retry {
-		return c.space(now), true
+	if v.hasTurn && !v.failing || v.borrowed {
+		c.space()
+		return true
 	}
-	id := upstream.Tenant{Name: a.tenant, Kind: v.kind}
-	notBefore, fresh := c.retryAt()
-	if a.observing || !h.Limited(now) && !notBefore.After(now) {
-		v.takeTurn(now, id)
-		return now, true
+	budget, notBefore := min(c.budget(shareInReconcile, maxTurnWait), maxTurnWait), v.retryAt(a.e.Settings())
+	if a.c == nil && !v.hasTurn {
+		budget, notBefore = c.budget(shareOutside, maxTurnWait), h.outside.get(c.request.ID)
+	}
+	if a.observing || !notBefore.After(now) && h.Admits(now, v.id()) {
+		v.takeTurn(now)
+		return true
 	}
 
-	until := c.limit(now, shareOutside, patience)
-	if a.controller != nil {
-		until = c.limit(now, shareInReconcile, patience)
-		until.patience = min(until.patience, patience)
+	defer c.waiting(h)()
+	if c.optional && (notBefore.After(now) || h.Refuses(now, v.id())) {
+		budget = 0 // its caller has a fallback
 	}
-	turnAt := func(now time.Time) time.Time {
-		// Being fresh matters only for a probe, since under a rate the call is sent anyway.
-		return upstream.Later(notBefore, h.Ask(now, id, fresh && !retry && h.Refuses(now, id), h.turns.Len()))
+	if wait := notBefore.Sub(now); wait > 0 && wait <= budget {
+		a.sleep(c, wait, nil)
+		now, budget = time.Now(), budget-wait
 	}
-	refuses := func(now time.Time) bool { return notBefore.After(now) || h.Refuses(now, id) }
-	near := upstream.Later(notBefore, h.TurnAt(now, id, h.turns.Len())).Sub(now) <= until.patience && !h.Reserved(now, id)
-	if !turnAt(now).After(now) || near && !(c.optional && refuses(now)) {
-		var ok bool
-		now, ok = c.await(now, h, &h.turns, until, func(now time.Time) (time.Time, bool) {
-			if v.hasTurn && !retry { // a parallel call of the attempt has got one
-				return now, false
-			}
-			if at := turnAt(now); at.After(now) && !a.e.Settings().Observe {
-				return upstream.Recheck(now, at), false
-			}
-			v.takeTurn(now, id)
-			return now, false
-		})
-		if ok {
-			return now, true
-		}
+	// Being fresh matters only for a probe, since under a rate the call is sent anyway.
+	fresh := notBefore.IsZero() && !c.optional && h.Refuses(now, v.id())
+	if !notBefore.After(now) && v.awaitTurn(c, now, fresh, budget) {
+		return true
 	}
-	if !v.hasTurn && refuses(now) {
-		return now, false
+	if now = time.Now(); !v.hasTurn && (notBefore.After(now) || h.Refuses(now, v.id())) {
+		return false
 	}
-	v.takeTurn(now, id)
-	return now, true
+	v.takeTurn(now)
+	return true
 }
 
-// retryAt returns the end of a Retry-After that binds the call, and whether its caller is fresh.
-func (c *Call) retryAt() (_ time.Time, fresh bool) {
-	a, h := c.attempt, c.visit.host
-	if a.controller == nil {
-		at, refused := h.outside[c.request.ID]
-		return at, !refused && !c.optional
+// awaitTurn parks a goroutine as a key is parked, unless its turn is further off than it may wait. It
+// reports whether the visit got a turn.
+func (v *visit) awaitTurn(ctx context.Context, now time.Time, fresh bool, budget time.Duration) bool {
+	h, first, served := v.host, !v.hasTurn, make(chan struct{})
+	if h.TurnAt(now, v.id(), fresh, h.turnWaiters).Sub(now) > budget {
+		return false
 	}
-	if a.history == nil || a.history.route.host != h.name {
-		return time.Time{}, !c.optional
-	}
-	return a.history.retryAt(a.e.Settings()), a.history.fresh()
-}
-
-// awaitCeilings makes a request wait for the limits that the user has declared. It reports false if
-// the deadline cannot cover the wait, or the wait is ended.
-func (c *Call) awaitCeilings(now time.Time) (time.Time, bool) {
-	a, v, h := c.attempt, c.visit, c.host
-	// A guard inside another for the same upstream has that one's place, and its first request is paid for.
-	takesPlace := !c.inFlight && (c.outer == nil || c.outer.host != h)
-	if c.outer != nil && c.outer.host == h && c.outer.inner == 1 && c.resends == 0 {
-		return now, true
-	}
-	send := func(now time.Time) {
-		prepaid := v.prepaid && v.host == h
-		h.Send(now, a.tenant, prepaid)
-		if v.prepaid = v.prepaid && !prepaid; takesPlace {
-			h.AddInFlight(1)
-			c.inFlight = true
+	place := &upstream.Key{Release: func(now time.Time) {
+		if !first || !v.hasTurn { // or a parallel call of the attempt has got one
+			v.takeTurn(now)
 		}
+		close(served)
+	}}
+	h.turnWaiters++
+	h.Park(now, &h.turns, place, v.id(), fresh, 0)
+	h.dispatch(now)
+	if !v.attempt.sleep(ctx, budget, served) {
+		h.Unpark(place)
 	}
-	if a.observing || !h.HasCeiling() {
-		send(now)
-		return now, true
-	}
-	until := c.limit(now, shareForCeiling, 0)
-	if until.patience > 0 && h.SendWait(now, a.tenant, h.sends.Len()) > until.patience {
-		return now, false
-	}
-	return c.await(now, h, &h.sends, until, func(now time.Time) (time.Time, bool) {
-		if at, everyone := h.SendAt(now, a.tenant, takesPlace); at.After(now) && !a.e.Settings().Observe {
-			return at, everyone
-		}
-		send(now)
-		return now, false
-	})
+	h.turnWaiters--
+	return isClosed(served)
 }
 
 // awaitNearTurn lets a key that has no queue keep its worker if its turn is close. Polls come at
 // random, so without this many turns would go unused. It returns the hold if that still stands.
-func (c *controller) awaitNearTurn(ctx context.Context, now time.Time, a *Attempt, held hold) (time.Time, hold) {
+func (a *Attempt) awaitNearTurn(ctx context.Context, now time.Time, h hold) hold {
 	const near = time.Second
-	h, id := held.host, upstream.Tenant{Name: a.tenant, Kind: held.kind}
-	turnAt := func(now time.Time) time.Time { return h.Ask(now, id, a.history.fresh(), h.keys+h.turns.Len()) }
-	ahead := h.turns.Len()
-	if h.SendWait(now, a.tenant, ahead) > near || h.Reserved(now, id) || turnAt(now).After(now) && h.TurnAt(now, id, ahead).Sub(now) > near {
-		return now, held
-	}
-	now, a.cleared = c.e.await(now, &h.turns, limit{ctx: ctx, patience: near}, h.dispatch, func(now time.Time) (time.Time, bool) {
-		if at := upstream.Later(turnAt(now), h.StartAt(now, id)); at.After(now) {
-			return upstream.Recheck(now, at), false
+	a.returnTurn(now)
+	if wait := h.host.StartAt(now, a.tenant).Sub(now); wait <= near {
+		a.sleep(ctx, wait, nil)
+		a.turn = a.visit(h.host, h.tenant.Kind)
+		if a.turn.awaitTurn(ctx, time.Now(), a.past.Refusals == 0, near) {
+			return a.obstacle(time.Now())
 		}
-		a.turn = h.startKey(now, id, held.assumed)
-		return now, false
-	})
-	if a.cleared {
-		return now, hold{}
 	}
-	return now, held
+	return h
+}
+
+// awaitCeilings makes a request wait for the limits that the user has declared. It reports false if
+// the deadline cannot cover the wait, or the wait is ended.
+func (c *Call) awaitCeilings() bool {
+	a, v, h, now := c.attempt, c.visit, c.host, time.Now()
+	// A guard inside another for the same upstream has that one's place, and its first request is paid for.
+	nested := c.outer != nil && c.outer.host == h
+	if v.asRequest && v.host == h {
+		v.asRequest, c.inFlight = false, true
+		return true
+	} else if nested && c.outer.inner == 1 && c.resends == 0 {
+		return true
+	}
+	takesPlace := !c.inFlight && !nested
+	try := func(now time.Time) (time.Time, bool) {
+		if at, everyone := h.SendAt(now, a.tenant, takesPlace); at.After(now) && !a.e.Settings().Observe {
+			return at, everyone
+		}
+		// Calls outside a reconcile delay no start, or they could keep every key from starting.
+		if prepaid := v.host == h && v.settle(now, false); !prepaid && a.c != nil {
+			h.Charge(now, a.tenant)
+		}
+		if h.Send(now, a.tenant); takesPlace {
+			h.InFlight++
+			c.inFlight = true
+		}
+		return now, false
+	}
+	if h.sends.Len() == 0 {
+		if at, _ := try(now); !at.After(now) {
+			return true
+		}
+	}
+	defer c.waiting(h)()
+	budget := c.budget(shareForCeiling, forever)
+	return h.SendWait(now, a.tenant, h.sends.Len()) <= budget && a.await(c, budget, &h.sends, h.dispatch, try)
 }

@@ -1,97 +1,154 @@
 package engine
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
+	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
 // A visit is one attempt's use of one upstream.
 type visit struct {
+	attempt *Attempt
 	host    *host
 	tenant  upstream.Tenant // in which it took its turn
 	kind    upstream.Kind   // of its calls so far
 	started time.Time       // of its turn
-	lane    *upstream.Lane  // that released its key, until that starts
 
 	hasTurn   bool // whether its calls may go, whatever the upstream's state
 	prepaid   bool // whether its start has paid the ceilings for a request that is still to come
-	assumed   bool // whether the attempt counts as a call, though no guard sees one
-	asRequest bool // whether the attempt itself is counted as a request in flight
+	asRequest bool // whether the attempt itself counts as a request in flight
 	needed    bool // whether it made a call that was not optional
-	ended     bool
+	borrowed  bool // whether it is taken for the call of a reconcile that gave it no context
 
-	calls, underWay, served int
-	spent                   int // answers that announced a quota
-	busy                    int // its part of the upstream's count
+	calls, served int
+	failing       bool     // whether its latest call was refused or held back
+	refused       bool     // whether the upstream itself has refused one
+	owed          []uint64 // the requests that have to be made again; nothing settles a zero
+	refusal
+	text string
 
-	refused, alone bool
-	record         upstream.Record
-
-	gap      time.Duration // between its calls, for long work
-	answered time.Time
+	gap        time.Duration // between its calls, for long work
+	answered   time.Time
+	resendable bool // whether its latest request can be sent again
 }
 
-func (h *host) newVisit(started time.Time, id upstream.Tenant) *visit {
+// visit returns the attempt's visit to an upstream, and makes one if it has none.
+func (a *Attempt) visit(h *host, kind upstream.Kind) *visit {
+	if i := slices.IndexFunc(a.visits, func(v *visit) bool { return v.host.name == h.name }); i >= 0 {
+		return a.visits[i]
+	}
+	v := &visit{attempt: a, host: h, tenant: upstream.Tenant{Name: a.tenant, Kind: kind}, kind: kind, started: a.started}
+	if a.past.host == h.name {
+		v.refusal = a.past.refusal
+	}
 	h.visits++
-	return &visit{host: h, tenant: id, kind: id.Kind, started: started}
-}
-
-// startKey takes the turn of a key that is expected to call.
-func (h *host) startKey(now time.Time, id upstream.Tenant, assumed bool) *visit {
-	v := h.newVisit(now, id)
-	v.takeTurn(now, id)
-	h.Prepay(now, id.Name)
-	v.prepaid, v.assumed = true, assumed
-	v.recount()
+	a.visits = append(a.visits, v)
 	return v
 }
 
-func (v *visit) takeTurn(now time.Time, id upstream.Tenant) {
-	v.hasTurn, v.started, v.tenant = true, now, id
-	v.host.Start(now, id)
+// id returns the tenant that the visit has turned out to be.
+func (v *visit) id() upstream.Tenant { return upstream.Tenant{Name: v.tenant.Name, Kind: v.kind} }
+
+func (v *visit) takeTurn(now time.Time) {
+	if !v.hasTurn {
+		v.tenant = v.id()
+		v.host.Spend(now, v.tenant, 1)
+	}
+	v.hasTurn, v.started = true, now
+	v.host.Start(now, v.id())
 }
 
-// countAsRequest charges the ceilings for an attempt whose requests no guard sees.
+func (v *visit) prepay(now time.Time) {
+	if !v.prepaid {
+		v.prepaid = true
+		v.host.Prepaid++
+		v.host.Charge(now, v.tenant.Name)
+	}
+}
+
+// settle ends what prepay began, and reports whether it had been called.
+func (v *visit) settle(now time.Time, refund bool) bool {
+	if !v.prepaid {
+		return false
+	}
+	v.prepaid = false
+	if v.host.Prepaid--; refund {
+		v.host.Refund(now, v.tenant.Name)
+	}
+	return true
+}
+
+// countAsRequest charges the ceilings for an attempt whose requests no guard is known to see.
 func (v *visit) countAsRequest(now time.Time) {
+	v.settle(now, false)
 	v.asRequest = true
-	v.host.Send(now, v.tenant.Name, true)
-	v.host.AddInFlight(1)
+	v.host.InFlight++
+	v.host.Send(now, v.tenant.Name)
 }
 
-func (v *visit) stopCountingAsRequest() {
-	if v.asRequest {
-		v.asRequest = false
-		v.host.AddInFlight(-1)
+// owe notes that a request has to be made again. Past a bound, no retry settles it.
+func (v *visit) owe(id uint64) {
+	const most = 16
+	if len(v.owed) >= most {
+		id = 0
+	}
+	if v.failing = true; !slices.Contains(v.owed, id) {
+		v.owed = append(v.owed, id)
 	}
 }
 
-// recount keeps the upstream's number of busy keys true.
-func (v *visit) recount() {
-	busy := 0
-	if !v.ended && v.tenant.Name != outside && (v.prepaid || v.underWay > 0) {
-		busy = 1
+// hint adds what an error says of a refusal that a guard has seen.
+func (v *visit) hint(retryAfter time.Duration, text string) {
+	if v.refused {
+		v.retryAfter = cmp.Or(v.retryAfter, retryAfter)
 	}
-	v.host.Busy += busy - v.busy
-	v.busy = busy
+	if len(text) > len(v.text) {
+		v.text = text
+	}
 }
 
-// end tells the upstream whether it served the attempt. One that learned nothing gives its turn back.
-func (v *visit) end(now time.Time, unserved bool) {
-	h, unguarded := v.host, v.assumed && !v.host.guarded
-	switch {
-	case unserved && v.refused:
-	case !unserved && (v.served > 0 || unguarded):
-		h.Served(now, v.started, v.tenant, v.kind, max(v.served, 1))
-	case v.hasTurn:
-		h.GiveBack(now, v.started, v.tenant, v.calls == 0)
+// refuse counts the attempt's first refusal against the upstream. One that a quota explains, up to a
+// known reset, teaches the upstream nothing more.
+func (v *visit) refuse(now time.Time, retryAfter time.Duration, text string, explained bool) {
+	h, first := v.host, !v.refused
+	h.report.Refusals++
+	if first || !now.Add(retryAfter).Before(v.at.Add(v.retryAfter)) {
+		v.at, v.retryAfter, v.text = now, retryAfter, text
 	}
-	if v.prepaid && !v.asRequest {
-		h.Refund(now, v.tenant.Name)
+	v.refused, v.failing = true, true
+	if !first || explained || v.borrowed {
+		if v.hasTurn {
+			h.GiveBack(now, v.started, v.id())
+		}
+		return
 	}
-	v.stopCountingAsRequest()
-	v.ended = true
-	v.recount()
+	r := upstream.Refusal{Tenant: v.id(), Started: v.started, RetryAfter: retryAfter, Workers: defaults.BreakerThreshold}
+	if c := v.attempt.c; c != nil {
+		r.Workers = c.workers
+	}
+	wasIsolated := h.Isolated(r.Tenant)
+	if h.Refused(now, r, &v.Record); !wasIsolated && h.Isolated(r.Tenant) {
+		h.logTenant(now, r.Name, text)
+	}
+}
+
+// end tells the upstream whether it served the attempt. One that taught it nothing gives its turn back.
+func (v *visit) end(now time.Time, unguarded bool) {
+	h := v.host
+	if !v.failing && !v.borrowed && (v.served > 0 || unguarded) {
+		h.Served(now, v.started, v.id(), max(v.served, 1))
+	} else if v.hasTurn && !v.refused {
+		h.GiveBack(now, v.started, v.tenant)
+	}
+	if v.hasTurn {
+		h.Spend(now, v.tenant, -1)
+	}
+	if v.settle(now, !unguarded); v.asRequest {
+		h.InFlight--
+	}
 	h.visits--
 	h.used = now
 	h.dispatch(now)

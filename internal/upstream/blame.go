@@ -8,7 +8,8 @@ const keyStrikes = 4
 // A Record is what an upstream has done to one key since it last served it.
 type Record struct {
 	Refusals   int
-	servedThen uint64 // the upstream's count at the last of them
+	Alone      bool   // whether the key answered for the last of them alone
+	servedThen uint64 // the upstream's count at that time
 }
 
 // A Refusal is the first refusal of an attempt.
@@ -21,48 +22,34 @@ type Refusal struct {
 
 // servedLog answers "has any other tenant been served since?" with no record for each tenant.
 type servedLog struct {
+	at      time.Time
 	count   uint64
 	last    Tenant
 	another uint64 // the count when a tenant other than last was served
 }
 
-func (l *servedLog) add(id Tenant) {
+func (l *servedLog) add(now time.Time, id Tenant) {
 	if id != l.last {
 		l.last, l.another = id, l.count
 	}
+	l.at = now
 	l.count++
 }
 
 func (l *servedLog) othersSince(id Tenant, count uint64) bool {
-	if id == l.last {
-		return l.another > count
-	}
-	return l.count > count
+	return l.another > count || id != l.last && l.count > count
 }
 
-// Served takes an attempt whose calls were all served. It took its turn as one kind of work, and
-// may have turned out to be another.
-func (u *Upstream) Served(now, started time.Time, id Tenant, turnedOut Kind, calls int) {
+// Served takes an attempt that was served, and the number of its calls.
+func (u *Upstream) Served(now, started time.Time, id Tenant, calls int) {
 	const weight = 0.2 // of one attempt in the average
-	if u.served.count == 0 {
-		u.calls = float64(calls)
-	}
-	u.calls += weight * (float64(calls) - u.calls)
-	u.served.add(id)
-	u.servedAt = now
+	u.served.add(now, id)
+	u.calls += max(weight, 1/float64(u.served.count)) * (float64(calls) - u.calls)
 
 	wasOpen := u.scope.open()
-	u.scope.serve(now, started)
-	if wasOpen && !u.scope.open() {
-		u.publishRate(now)
+	if u.scope.serve(now, started); wasOpen && !u.scope.open() {
+		u.publish(now, false)
 	}
-	u.serveTenant(now, started, id)
-	if turnedOut != id.Kind {
-		u.serveTenant(now, started, Tenant{id.Name, turnedOut})
-	}
-}
-
-func (u *Upstream) serveTenant(now, started time.Time, id Tenant) {
 	if t := u.tenants[id]; t != nil {
 		t.lastRefused = false
 		t.scope.serve(now, started)
@@ -70,71 +57,46 @@ func (u *Upstream) serveTenant(now, started time.Time, id Tenant) {
 	}
 }
 
-// Refused counts a refusal against the scopes that may be at fault, and reports whether the key
-// answers for it alone. A key or a tenant that is refused again, although others were served in
-// between, answers for it alone.
-func (u *Upstream) Refused(now time.Time, r Refusal, key *Record) (alone bool) {
+// Refused counts a refusal against the scopes that may be at fault. A key or a tenant that is refused
+// again, although others were served in between, answers for it alone.
+func (u *Upstream) Refused(now time.Time, r Refusal, key *Record) {
 	t := u.tenant(r.Tenant)
 	if u.scope == nil {
-		u.scope = newScope(&u.config)
+		u.scope = u.newScope()
 	}
 	if t.scope == nil {
-		t.scope = newScope(&u.config)
+		t.scope = u.newScope()
 	}
-	defer u.wake(now, r.Tenant)
+	u.GiveBack(now, r.Started, r.Tenant)
 
 	key.Refusals++
 	first, servedSince := key.Refusals == 1, u.served.count > key.servedThen
 	key.servedThen = u.served.count
 	if first {
-		u.scope.freshRefused, t.scope.freshRefused = now, now
+		u.scope.freshTried, t.scope.freshTried = now, now
 	}
 	counted := !first && !servedSince && u.scope.free(now) && t.scope.free(now) // one key opens nothing
-	if counted || key.Refusals > keyStrikes && servedSince {
-		u.scope.giveBack(r.Started)
-		t.scope.giveBack(r.Started)
-		return true
+	if key.Alone = counted || key.Refusals > keyStrikes && servedSince; key.Alone {
+		return
 	}
 
 	isolated, othersServed, again := !t.scope.free(now), u.served.othersSince(r.Tenant, t.servedThen), t.lastRefused
 	t.lastRefused, t.refusedAt, t.servedThen, t.retryAfter = true, now, u.served.count, r.RetryAfter > 0
-	if isolated || othersServed && first {
-		u.refuseTenant(now, t, r)
-	} else {
-		t.scope.giveBack(r.Started)
-	}
-	if isolated || othersServed && again {
-		u.scope.giveBack(r.Started)
-	} else {
-		u.refuseAll(now, r, first)
-	}
-	return false
-}
-
-func (u *Upstream) refuseTenant(now time.Time, t *tenant, r Refusal) {
-	if t.scope.refuse(now, r) && t.scope.open() && t.fresh > 0 {
+	if (isolated || othersServed && first) && t.scope.refuse(now, r) && t.scope.open() {
 		t.shuffles++
 	}
-	t.scope.limit(u.calls)
-}
-
-func (u *Upstream) refuseAll(now time.Time, r Refusal, first bool) {
 	wasOpen := u.scope.open()
-	if !u.scope.refuse(now, r) {
+	if isolated || othersServed && again || !u.scope.refuse(now, r) {
 		return
 	}
-	u.scope.limit(u.calls)
-	if !u.scope.open() {
-		u.publishRate(now)
-		return
+	// The other replicas wait only for the refusal of a fresh key, since the rest may be bad ones.
+	if !u.scope.open() || first {
+		u.publish(now, u.scope.open())
 	}
-	if !wasOpen {
-		u.trips++
-	}
-	if u.fresh > 0 {
+	if u.scope.open() && u.fresh > 0 {
 		u.shuffles++
 	}
-	if first {
-		u.publishCooldown(now)
+	if u.scope.open() && !wasOpen {
+		u.trips++
 	}
 }

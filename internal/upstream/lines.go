@@ -5,22 +5,23 @@ import (
 	"time"
 )
 
-// Never is the time to wait for when only the end of other work can end the wait.
-var Never = time.Unix(1<<40, 0)
-
 // lines holds the parked keys. Controllers take turns, and so do the tenants of each.
 type lines struct {
 	lanes         []*Lane // those with parked keys, in rotation
 	parked, fresh int
 	shuffles      int    // times that the fresh keys were put in random order, because bad keys arrive together
 	clock         uint64 // numbers arrivals and turns
+	// Polling counts the fresh keys that wait in no line, because their controller has no wrapped queue.
+	Polling int
 }
 
 // A Lane is one controller's parked keys. It releases one at a time, so that turns do not pile up
 // behind busy workers, and so that those workers hold up no other controller.
 type Lane struct {
-	// Busy is set when a key is released. The controller clears it when that key starts.
+	// Busy is set by the controller when a key is released, until that key starts.
 	Busy bool
+	// Calls marks a lane of calls in work that has started, for which the ceilings come later.
+	Calls bool
 
 	lines          map[lineID]*line
 	fresh, refused sorted[*line]
@@ -65,6 +66,7 @@ type Key struct {
 	Release func(now time.Time)
 
 	priority int
+	since    time.Time
 	arrival  uint64
 	line     *line // nil unless it is parked
 	index    int
@@ -85,17 +87,16 @@ func (u *Upstream) Park(now time.Time, lane *Lane, k *Key, tenant Tenant, fresh 
 		lane.lines, lane.fresh.shuffles = map[lineID]*line{}, u.shuffles
 		u.lanes = append(u.lanes, lane)
 	}
-	u.clock++
+	if u.clock++; k.arrival == 0 {
+		k.arrival, k.since = u.clock, now
+	}
 	t, id := u.tenant(tenant), lineID{tenant, fresh}
 	l := lane.lines[id]
 	if l == nil {
-		l = &line{lineID: id, lane: lane, due: now, turn: u.clock}
+		l = &line{lineID: id, lane: lane, due: k.since, turn: k.arrival}
 		l.keys.shuffles = u.shuffles + t.shuffles
 		lane.lines[id] = l
 		l.set().add(l)
-	}
-	if k.arrival == 0 {
-		k.arrival = u.clock
 	}
 	k.line, k.priority = l, priority
 	l.keys.add(k)
@@ -145,22 +146,11 @@ func (u *Upstream) wake(now time.Time, id Tenant) {
 		return
 	}
 	for _, lane := range u.lanes {
-		lane.lines[lineID{id, true}].wake(now)
-		lane.lines[lineID{id, false}].wake(now)
-	}
-}
-
-func (u *Upstream) wakeAll(now time.Time) {
-	for _, lane := range u.lanes {
-		for _, l := range lane.lines {
-			l.wake(now)
+		for _, fresh := range []bool{true, false} {
+			if l := lane.lines[lineID{id, fresh}]; l != nil && l.due.After(now) {
+				l.due = now
+				l.set().fix(l)
+			}
 		}
-	}
-}
-
-func (l *line) wake(now time.Time) {
-	if l != nil && l.due.After(now) {
-		l.due = now
-		l.set().fix(l)
 	}
 }

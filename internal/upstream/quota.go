@@ -28,11 +28,14 @@ type Request struct {
 type quotas struct {
 	shapes     map[uint64]string // the quota that each shape of request spends
 	byTenant   map[quotaID]*quota
+	spending   map[quotaID]int // attempts under way, whose requests the last answer may not have counted
 	common     map[string]*commonQuota
 	spentUntil time.Time // the latest time until which any is spent
 }
 
 type quotaID struct{ tenant, name string }
+
+func (id Tenant) quotaID() quotaID { return quotaID{id.Name, id.Quota} }
 
 // A quota is the latest that one tenant has heard. It comes back either all at once, at reset, or
 // one request at a time, each refill.
@@ -61,23 +64,23 @@ func (q *quota) left(now time.Time) float64 {
 	return q.remaining
 }
 
-// readyAt returns when enough is left for a reconcile, beyond a reserved share.
-func (q *quota) readyAt(c *Config, reserve float64) time.Time {
+// readyAt returns when enough is left for a reconcile, beyond a reserved share and some attempts under way.
+func (q *quota) readyAt(c *Config, reserve float64, underWay int) time.Time {
 	if q == nil || reserve == 0 && (q.unenforced || c.AdaptiveDisabled) {
 		return time.Time{}
 	}
-	missing := min(q.need+reserve*q.limit, q.limit) - q.remaining
+	missing := min(q.need+reserve*q.limit, q.limit) + float64(underWay)*q.need - q.remaining
 	if missing <= 0 {
 		return time.Time{}
 	}
-	wait := float64(q.reset.Sub(q.heard))
+	wait, longest := float64(q.reset.Sub(q.heard)), float64(c.MaxRetryAfter)
 	if q.refill > 0 {
 		wait = missing * float64(q.refill)
 	}
 	if reserve > 0 && q.remaining > 0 { // the user's own limit is obeyed however long it lasts
-		return q.heard.Add(time.Duration(min(wait, math.MaxInt64/2)))
+		longest = math.MaxInt64 / 2
 	}
-	return q.heard.Add(time.Duration(min(wait, float64(c.MaxRetryAfter))))
+	return q.heard.Add(time.Duration(min(wait, longest)))
 }
 
 // KindOf returns the kind of a request, as far as earlier answers have shown.
@@ -87,38 +90,40 @@ func (u *Upstream) KindOf(r Request) Kind {
 }
 
 // quotaAt returns when a tenant's quota lets a key start.
-func (u *Upstream) quotaAt(now time.Time, id Tenant, reserve float64) time.Time {
+func (u *Upstream) quotaAt(now time.Time, id Tenant, reserve float64, underWay int) time.Time {
 	if !id.Counted {
 		return time.Time{}
 	}
-	at := u.byTenant[quotaID{id.Name, id.Quota}].readyAt(&u.config, reserve)
+	at := u.byTenant[id.quotaID()].readyAt(&u.config, reserve, underWay)
 	if c := u.common[id.Quota]; c != nil && c.tenants >= severalTenants && now.Before(c.reset) {
-		at = Later(at, c.readyAt(&u.config, reserve))
+		at = Later(at, c.readyAt(&u.config, reserve, 0))
 	}
 	return at
 }
 
 // Spent reports whether the upstream has said that a tenant has nothing left.
-func (u *Upstream) Spent(now time.Time, id Tenant) bool { return u.quotaAt(now, id, 0).After(now) }
+func (u *Upstream) Spent(now time.Time, id Tenant) bool { return u.quotaAt(now, id, 0, 0).After(now) }
 
 // Reserved reports whether a tenant has to wait only to leave the user's reserve unspent.
 func (u *Upstream) Reserved(now time.Time, id Tenant) bool {
-	return !u.Spent(now, id) && u.quotaAt(now, id, u.config.Reserve).After(now)
+	return !u.Spent(now, id) && u.quotaAt(now, id, u.config.Reserve, 0).After(now)
 }
 
-// spend takes the requests of some reconciles from a quota that refills, until an answer corrects
-// the count. Otherwise every worker would start for the one request that has come back.
-func (u *Upstream) spend(id Tenant, reconciles float64) {
-	if q := u.byTenant[quotaID{id.Name, id.Quota}]; id.Counted && q != nil && q.refill > 0 {
-		q.remaining -= reconciles * q.need
+// Spend changes the number of a tenant's attempts under way.
+func (u *Upstream) Spend(now time.Time, id Tenant, change int) {
+	if !id.Counted {
+		return
+	}
+	if u.spending[id.quotaID()] += change; u.spending[id.quotaID()] == 0 {
+		delete(u.spending, id.quotaID())
+	}
+	for _, id.Write = range []bool{false, true} {
+		u.wake(now, id)
 	}
 }
 
-// Announce takes the quota in the answer to a request, which was the nth of its attempt to spend that.
+// Announce takes the quota in the answer to a request, which was the nth of its attempt.
 func (u *Upstream) Announce(now time.Time, tenant string, r Request, a httplimit.Quota, refused bool, nth int) {
-	if u.byTenant == nil {
-		u.shapes, u.byTenant, u.common = map[uint64]string{}, map[quotaID]*quota{}, map[string]*commonQuota{}
-	}
 	if len(u.shapes) >= maxShapes {
 		clear(u.shapes)
 	}
@@ -126,18 +131,17 @@ func (u *Upstream) Announce(now time.Time, tenant string, r Request, a httplimit
 	if !r.Free || ranOut {
 		u.shapes[r.Shape] = a.Name
 	}
-	q := u.byTenant[quotaID{tenant, a.Name}]
+	id := Tenant{tenant, Kind{Counted: true, Quota: a.Name}}
+	q := u.byTenant[id.quotaID()]
 	if q == nil {
-		if len(u.byTenant) >= maxQuotas {
-			return
+		if q = (&quota{need: 1}); len(u.byTenant) < maxQuotas {
+			u.byTenant[id.quotaID()] = q
 		}
-		q = &quota{need: 1}
-		u.byTenant[quotaID{tenant, a.Name}] = q
 	}
 
 	before := *q
 	q.hear(now, a)
-	sameWindow := q.refill == 0 && now.Before(before.reset) && q.reset.Sub(before.reset).Abs() < sameReset
+	sameWindow := now.Before(before.reset) && q.reset.Sub(before.reset).Abs() < sameReset
 	switch {
 	case ranOut && q.refill > 0:
 		q.need = max(q.need, float64(nth))
@@ -147,42 +151,29 @@ func (u *Upstream) Announce(now time.Time, tenant string, r Request, a httplimit
 		// A quota that is enforced has only one last request.
 		q.unenforced, u.spentUntil = true, time.Time{}
 	}
+	u.Spend(now, id, 0)
 
-	at := q.readyAt(&u.config, u.config.Reserve)
-	if at.After(now) {
-		// One that refills is spent again and again, and the status should not flicker.
-		u.spentUntil = Later(u.spentUntil, at.Add(2*q.refill))
+	// Tenants may have one quota between them. One that has plenty left shows that they do not.
+	at, c := q.readyAt(&u.config, u.config.Reserve, 0), u.common[a.Name]
+	switch {
+	case !at.After(now):
+		delete(u.common, a.Name)
+		return
+	case c == nil || !now.Before(c.reset) || q.reset.Sub(c.reset).Abs() >= sameReset:
+		u.common[a.Name] = &commonQuota{*q, 1}
+	case !sameWindow || !before.readyAt(&u.config, u.config.Reserve, 0).After(now):
+		*c = commonQuota{*q, c.tenants + 1}
 	}
-	if q.refill == 0 {
-		u.compare(now, a.Name, q, at.After(now), sameWindow && before.readyAt(&u.config, u.config.Reserve).After(now))
-	}
-	u.wake(now, Tenant{tenant, Kind{false, true, a.Name}})
-	u.wake(now, Tenant{tenant, Kind{true, true, a.Name}})
+	// One that refills is spent again and again, and the status should not flicker.
+	u.spentUntil = Later(u.spentUntil, at.Add(2*q.refill))
 }
 
 func (q *quota) hear(now time.Time, a httplimit.Quota) {
-	q.remaining, q.heard, q.reset, q.refill = float64(a.Remaining), now, time.Time{}, 0
+	q.remaining, q.heard, q.reset, q.refill = float64(a.Remaining), now, time.Time{}, a.Refill
 	if q.limit = max(q.limit, q.remaining+1); a.Limit > 0 {
 		q.limit = float64(a.Limit)
 	}
 	if a.Exact {
 		q.reset = now.Add(a.Reset)
-	} else {
-		q.refill = a.Refill
-	}
-}
-
-// compare finds out whether tenants have one quota between them. One that has plenty left shows
-// that they do not.
-func (u *Upstream) compare(now time.Time, name string, q *quota, spent, counted bool) {
-	c := u.common[name]
-	switch {
-	case !spent:
-		delete(u.common, name)
-	case c == nil || !now.Before(c.reset) || q.reset.Sub(c.reset).Abs() >= sameReset:
-		u.common[name] = &commonQuota{*q, 1}
-	case !counted:
-		c.quota = *q
-		c.tenants++
 	}
 }

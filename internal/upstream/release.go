@@ -35,14 +35,13 @@ func (u *Upstream) release(now time.Time, lane *Lane, k *Key) {
 			l.set().fix(l)
 		}
 	}
-	lane.Busy = true
 	k.Release(now)
 }
 
 // next returns the lane's key that may start now, or else when to look again. That is the key that
 // has waited longest, of the tenant whose turn it is, except that a probe is a fresh key.
 func (u *Upstream) next(now time.Time, lane *Lane) (*Key, time.Time) {
-	fresh, freshAt := u.nextLine(now, &lane.fresh, u.fresh)
+	fresh, freshAt := u.nextLine(now, &lane.fresh, u.fresh+u.Polling)
 	refused, refusedAt := u.nextLine(now, &lane.refused, 0)
 	switch {
 	case fresh == nil && refused == nil:
@@ -83,13 +82,16 @@ func (u *Upstream) nextLine(now time.Time, set *sorted[*line], freshKeys int) (*
 			return nil, l.due
 		}
 		if at := u.lineAt(now, l); at.After(now) {
-			l.due = Recheck(now, at)
+			l.due = recheck(now, at)
 			set.fix(l)
 			continue
 		}
-		at := Later(Later(u.heldUntil(), u.startAllAt(now)), u.scope.ask(now, freshKeys))
-		if at.After(now) {
-			return nil, Recheck(now, at)
+		at := u.scope.ask(now, freshKeys)
+		if !l.lane.Calls {
+			at = Later(at, u.startAnyAt(now))
+		}
+		if at = Later(at, u.heldUntil()); at.After(now) {
+			return nil, recheck(now, at)
 		}
 		return l, now
 	}
@@ -100,14 +102,17 @@ func (u *Upstream) nextLine(now time.Time, set *sorted[*line], freshKeys int) (*
 func (u *Upstream) lineAt(now time.Time, l *line) time.Time {
 	t, freshKeys := u.tenants[l.Tenant], 0
 	if l.fresh {
-		freshKeys = t.fresh
+		freshKeys = t.fresh + u.Polling
 	}
-	declared := Later(u.quotaAt(now, l.Tenant, u.config.Reserve), u.tenantCeilings[l.Name].startAt(now))
-	return Later(declared, t.scope.ask(now, freshKeys))
+	at := Later(t.scope.ask(now, freshKeys), u.quotaAt(now, l.Tenant, u.config.Reserve, u.spending[l.quotaID()]))
+	if l.lane.Calls {
+		return at
+	}
+	return Later(at, u.ceilingOf(now, l.Name).starts.ReadyAt(now))
 }
 
-// Recheck returns when to work out a wait again, since a learned rate climbs in the meantime.
-func Recheck(now, at time.Time) time.Time {
+// recheck returns when to work out a wait again, since a learned rate climbs in the meantime.
+func recheck(now, at time.Time) time.Time {
 	const soonest, parts = 250 * time.Millisecond, 8
 	if at.Equal(Never) {
 		return Never

@@ -16,30 +16,19 @@ type News struct {
 	Horizon time.Duration // of the climb from there
 }
 
-type sharing struct {
-	news     News      // this replica's latest
-	heard    News      // another's latest, while it is followed
-	servedAt time.Time // when this replica was last served
-}
-
 // News returns this replica's latest news. Its time is zero if there is none.
 func (u *Upstream) News() News { return u.news }
 
-func (u *Upstream) publishRate(now time.Time) {
-	u.news, u.heard = News{At: now, Until: now}, News{}
+// publish tells the other replicas of the estimate, and of a cooldown if open is set. It leaves them
+// time for a probe of their own between two cooldowns.
+func (u *Upstream) publish(now time.Time, open bool) {
+	if open && u.news.Open && now.Before(u.news.Until.Add(freshGap)) {
+		return
+	}
+	u.news, u.heard = News{At: now, Open: open, Until: now.Add(u.scope.breaker.Cooldown())}, News{}
 	if p := u.scope.pacer; !u.config.AdaptiveDisabled {
 		u.news.QPS, u.news.Horizon = p.Estimate()*u.calls, p.Horizon()
 	}
-}
-
-// publishCooldown holds the other replicas. It leaves them time for a probe of their own between
-// two cooldowns, since the keys that are refused here may be bad ones.
-func (u *Upstream) publishCooldown(now time.Time) {
-	if u.news.Open && now.Before(u.news.Until.Add(freshGap)) {
-		return
-	}
-	u.publishRate(now)
-	u.news.Open, u.news.Until = true, now.Add(u.scope.breaker.Cooldown())
 }
 
 // Adopt follows another replica's news, or that of an earlier process, as if the trip had been here.
@@ -50,11 +39,11 @@ func (u *Upstream) Adopt(now time.Time, n News) {
 		}
 		return
 	}
-	if n.Open && now.Sub(u.servedAt) < freshGap {
+	if n.Open && now.Sub(u.served.at) < freshGap {
 		return // a replica that is refused while this one is served answers for it alone
 	}
 	if u.scope == nil {
-		u.scope = newScope(&u.config)
+		u.scope = u.newScope()
 	}
 	s := u.scope
 	s.standby = s.standby || s.free(now)
@@ -65,14 +54,12 @@ func (u *Upstream) Adopt(now time.Time, n News) {
 		s.pacer.Follow(now, n.QPS/u.calls, n.Horizon)
 	}
 	// Work that began before the news must not cut the rate a second time.
-	s.breaker.Open(now, n.Until.Sub(now))
-	if !n.Open {
+	if s.breaker.Open(now, n.Until.Sub(now)); !n.Open {
 		s.breaker.Close()
 	}
-	s.configure(u.calls)
+	s.configure()
 	s.lastStart, s.waitEnds, s.spare = now, Later(now, n.Until), false
-	if n.Until.After(now) {
-		// Replicas resume at different moments.
+	if n.Until.After(now) { // replicas resume at different moments
 		n.Until = n.Until.Add(time.Duration(u.random.Float64() * float64(min(pacing.Gap(s.pacer.Estimate()), freshGap))))
 	}
 	u.heard = n
@@ -84,7 +71,7 @@ func (u *Upstream) Following() bool { return !u.heard.At.IsZero() }
 // heldUntil returns the end of a cooldown that was adopted. Unlike this replica's own, it binds fresh
 // keys too: after a restart every key is fresh, and the replica that was refused sends the probes.
 func (u *Upstream) heldUntil() time.Time {
-	if u.config.BreakerDisabled || !u.Following() {
+	if u.config.BreakerDisabled {
 		return time.Time{}
 	}
 	return Earlier(u.heard.Until, u.heard.At.Add(u.config.MaxRetryAfter))

@@ -70,12 +70,14 @@ type Upstream struct {
 	ceilings
 	quotas
 	lines
-	sharing
+	news, heard News // this replica's latest, and another's while it is followed
 }
 
 // New returns an upstream that is free.
 func New(now time.Time, c Config, random *rand.Rand) *Upstream {
-	u := &Upstream{random: random, calls: 1}
+	u := &Upstream{random: random, calls: 1, tenants: map[Tenant]*tenant{}}
+	u.byTenant, u.spending, u.tenantCeilings = map[quotaID]*quota{}, map[quotaID]int{}, map[string]*ceiling{}
+	u.shapes, u.common = map[uint64]string{}, map[string]*commonQuota{}
 	u.Configure(now, c)
 	return u
 }
@@ -83,33 +85,34 @@ func New(now time.Time, c Config, random *rand.Rand) *Upstream {
 // Configure puts settings in force, and keeps what has been learned.
 func (u *Upstream) Configure(now time.Time, c Config) {
 	u.config = c
-	u.configureCeilings(now)
-	u.scope.configure(u.calls)
-	for _, t := range u.tenants {
-		t.scope.configure(u.calls)
+	u.ceiling.set(now, c.QPS, c.Burst)
+	for _, own := range u.tenantCeilings {
+		own.set(now, c.TenantQPS, 1)
 	}
-	u.wakeAll(now)
+	u.scope.configure()
+	for id, t := range u.tenants {
+		t.scope.configure()
+		u.wake(now, id)
+	}
 }
 
 // Reset forgets what refusals and headers have taught. If keys wait, they start on a quick climb.
 func (u *Upstream) Reset(now time.Time, keysWait bool) {
-	u.scope, u.quotas = nil, quotas{}
-	for _, t := range u.tenants {
+	u.scope, u.spentUntil, u.news, u.heard = nil, time.Time{}, News{At: now}, News{}
+	clear(u.byTenant)
+	clear(u.common)
+	for id, t := range u.tenants {
 		t.scope, t.lastRefused = nil, false
+		u.wake(now, id)
 	}
 	if keysWait {
-		u.scope = newScope(&u.config)
+		u.scope = u.newScope()
 		u.scope.pacer, u.scope.waitEnds = pacing.NewPacer(now), now
 	}
-	u.sharing = sharing{news: News{At: now}}
-	u.wakeAll(now)
 }
 
 func (u *Upstream) tenant(id Tenant) *tenant {
 	if u.tenants[id] == nil {
-		if u.tenants == nil {
-			u.tenants = map[Tenant]*tenant{}
-		}
 		u.tenants[id] = &tenant{}
 	}
 	return u.tenants[id]
@@ -124,43 +127,32 @@ func (u *Upstream) scopeOf(id Tenant) *scope {
 
 // Limited reports whether the upstream may make anybody wait.
 func (u *Upstream) Limited(now time.Time) bool {
-	return !u.scope.free(now) || len(u.tenants) > 0 || u.config.Limits != Limits{} || now.Before(u.spentUntil)
+	return !u.scope.free(now) || len(u.tenants) > 0 || u.config.Limits != Limits{} || u.QuotaSpent(now)
 }
 
-// Admits reports whether a key may start now, without passing any that is parked.
-func (u *Upstream) Admits(now time.Time, id Tenant, fresh bool) bool {
-	if t := u.tenants[id]; t != nil && t.parked > 0 {
+// Admits reports whether work may start now by all but the ceilings, without passing a parked key.
+func (u *Upstream) Admits(now time.Time, id Tenant) bool {
+	at := Later(u.declaredAt(now, id), Later(u.scope.ask(now, 0), u.scopeOf(id).ask(now, 0)))
+	if t := u.tenants[id]; at.After(now) || t != nil && t.parked > 0 {
 		return false
 	}
-	shared := !u.scope.free(now) || u.config.QPS > 0 || u.config.MaxInFlight > 0
-	if shared && u.parked > 0 {
-		return false
-	}
-	return !u.StartAt(now, id).After(now) && !u.Ask(now, id, fresh, 0).After(now)
+	return u.parked == 0 || u.scope.free(now) && u.config.QPS == 0 && u.config.MaxInFlight == 0
 }
 
-// Ask returns when a key that is not parked has its turn, by all but the ceilings. others is the number
-// of keys that wait as it does. Asking keeps a paced scope from becoming free.
-func (u *Upstream) Ask(now time.Time, id Tenant, fresh bool, others int) time.Time {
-	var ofUpstream, ofTenant int
-	if fresh {
-		ofUpstream, ofTenant = u.fresh+others+1, others+1
-		if t := u.tenants[id]; t != nil {
-			ofTenant += t.fresh
-		}
-	}
-	declared := Later(u.heldUntil(), u.quotaAt(now, id, u.config.Reserve))
-	return Later(declared, Later(u.scope.ask(now, ofUpstream), u.scopeOf(id).ask(now, ofTenant)))
+// declaredAt returns the end of the waits that the service or another replica has declared.
+func (u *Upstream) declaredAt(now time.Time, id Tenant) time.Time {
+	return Later(u.heldUntil(), u.quotaAt(now, id, u.config.Reserve, u.spending[id.quotaID()]))
 }
 
-// TurnAt estimates when a key that has been refused has its turn, if some others go first. It leaves
-// out what the user has declared.
-func (u *Upstream) TurnAt(now time.Time, id Tenant, ahead int) time.Time {
-	own := u.scopeOf(id)
-	at := Later(Later(now, u.scope.turnAt(now)), own.turnAt(now))
-	at = Later(at, Later(u.heldUntil(), u.quotaAt(now, id, 0)))
+// TurnAt estimates when work has its turn by all but the ceilings, if some others go first.
+func (u *Upstream) TurnAt(now time.Time, id Tenant, fresh bool, ahead int) time.Time {
 	const longest = 24 * time.Hour // against an overflow
-	gap := min(max(u.scope.gap(now), own.gap(now)), longest)
+	own, freshKeys := u.scopeOf(id), 0
+	gap := max(u.scope.gap(now), own.gap(now))
+	if fresh {
+		freshKeys, gap = 1+u.fresh+u.Polling, min(gap, freshGap)
+	}
+	at := Later(Later(now, u.declaredAt(now, id)), Later(u.scope.turnAt(now, freshKeys), own.turnAt(now, freshKeys)))
 	return at.Add(time.Duration(min(float64(ahead)*float64(gap), float64(longest))))
 }
 
@@ -173,15 +165,11 @@ func (u *Upstream) Refuses(now time.Time, id Tenant) bool {
 func (u *Upstream) Start(now time.Time, id Tenant) {
 	u.scope.start(now)
 	u.scopeOf(id).start(now)
-	u.spend(id, 1)
 }
 
 // GiveBack leaves a turn to the next key, since nothing was served for it.
-func (u *Upstream) GiveBack(now, started time.Time, id Tenant, sentNothing bool) {
+func (u *Upstream) GiveBack(now, started time.Time, id Tenant) {
 	u.scope.giveBack(started)
 	u.scopeOf(id).giveBack(started)
-	if sentNothing {
-		u.spend(id, -1)
-	}
 	u.wake(now, id)
 }

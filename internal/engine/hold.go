@@ -1,0 +1,97 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
+)
+
+// What a key waits for, as the status and the metrics show it.
+const (
+	reasonUpstream     = "upstream"
+	reasonBackoff      = "backoff"
+	reasonMinInterval  = "min-interval"
+	reasonErrorBackoff = "error-backoff"
+	reasonPause        = "pause"
+	reasonQPS          = "qps"
+	reasonCap          = "cap"
+)
+
+// A hold is why a key cannot start, or else has no reason.
+type hold struct {
+	reason string
+	host   *host           // the upstream that the key waits for or will take a turn at, or nil
+	tenant upstream.Tenant // what it is there
+	until  time.Time       // when to look at it again, or zero if only a turn ends the wait
+}
+
+// obstacle returns what keeps a key from starting.
+func (a *Attempt) obstacle(now time.Time) hold {
+	if now.Before(a.earliest.until) {
+		return a.earliest
+	}
+	if v := a.turn; v != nil {
+		// Other keys may have used up a ceiling while this one was on its way.
+		h := hold{host: v.host, tenant: v.tenant}
+		if v.settle(now, true); v.host.StartAt(now, a.tenant).After(now) {
+			h.reason = reasonUpstream
+		}
+		return h
+	}
+	h := a.backoff(now)
+	if h.reason == "" {
+		h = a.line(now)
+	}
+	// The object of a key with an event may have been deleted or pointed elsewhere. If not, a guard
+	// holds its call back.
+	urgent := a.urgent && (a.event || a.past.tries == 0)
+	if h.reason == "" || !urgent && (!a.event || !a.waitsLong(now, h)) {
+		return h
+	}
+	if at := a.past.eventAt(); now.Before(at) {
+		if h.until.IsZero() || at.Before(h.until) {
+			h.until = at
+		}
+		return h
+	}
+	if urgent && h.reason == reasonUpstream {
+		return hold{host: h.host, tenant: h.tenant}
+	}
+	return hold{}
+}
+
+// backoff returns the wait of a key that was refused. An event cuts it short, but not a Retry-After.
+func (a *Attempt) backoff(now time.Time) hold {
+	until := a.past.backoffEnds
+	if a.event {
+		until = upstream.Earlier(until, a.past.eventAt())
+	}
+	if until = upstream.Later(until, a.past.retryAt(a.e.Settings())); !until.After(now) {
+		return hold{}
+	}
+	return hold{reasonBackoff, a.e.hosts[a.past.host], upstream.Tenant{Name: a.tenant, Kind: a.past.kind}, until}
+}
+
+// line returns the first of a key's expected upstreams that is not free for it. If all are, it
+// returns the one to take a turn at, which is one that is limited if there is any.
+func (a *Attempt) line(now time.Time) (first hold) {
+	for _, r := range a.expected(now) {
+		h, id := a.e.hosts[r.host], upstream.Tenant{Name: a.tenant, Kind: r.kind}
+		switch {
+		case h == nil || h == first.host:
+		case !h.Admits(now, id) || h.StartAt(now, a.tenant).After(now):
+			return hold{reason: reasonUpstream, host: h, tenant: id}
+		case first.host == nil || !first.host.Limited(now) && h.Limited(now):
+			first = hold{host: h, tenant: id}
+		}
+	}
+	return first
+}
+
+// waitsLong reports whether a key whose calls are guarded would wait longer than a call does.
+func (a *Attempt) waitsLong(now time.Time, h hold) bool {
+	if h.host == nil || !h.host.guarded[a.c.name] || h.host.Reserved(now, h.tenant) {
+		return false
+	}
+	return upstream.Later(h.host.TurnAt(now, h.tenant, false, h.host.Parked()), h.until).Sub(now) > maxTurnWait
+}

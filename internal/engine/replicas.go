@@ -1,0 +1,44 @@
+package engine
+
+import (
+	"slices"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
+)
+
+// Subscribe returns a channel that is signalled when there is news for other replicas.
+func (e *Engine) Subscribe() (changed <-chan struct{}, cancel func()) {
+	ch := make(chan struct{}, 1)
+	e.lock()
+	defer e.unlock()
+	e.watchers = append(e.watchers, ch)
+	return ch, func() {
+		e.lock()
+		defer e.unlock()
+		e.watchers = slices.DeleteFunc(e.watchers, func(c chan struct{}) bool { return c == ch })
+	}
+}
+
+// News returns this replica's latest news of each upstream that has any. A replica that only
+// observes has none, because it must hold no other.
+func (e *Engine) News() map[string]upstream.News {
+	e.lock()
+	defer e.unlock()
+	all := map[string]upstream.News{}
+	for name, h := range e.hosts {
+		if n := h.News(); !n.At.IsZero() && !e.Settings().Observe {
+			all[name] = n
+		}
+	}
+	return all
+}
+
+// Adopt follows another replica's news of an upstream, or that of an earlier process.
+func (e *Engine) Adopt(name string, n upstream.News) {
+	now := e.lock()
+	defer e.unlock()
+	h := e.host(now, names.Upstream(name))
+	h.Adopt(now, n)
+	h.dispatch(now)
+}

@@ -1,0 +1,43 @@
+package upstream
+
+import (
+	"maps"
+	"time"
+)
+
+const (
+	// An open scope that nobody has come to probe for this long after its cooldown is closed.
+	abandoned = 30 * time.Second
+	// What is known of a tenant, and a rate that a standby has not used, is kept for this long.
+	shortMemory = 10 * time.Minute
+	quotaMemory = time.Hour
+)
+
+// Expire forgets what is out of date. waiting counts the keys that wait for the upstream, by tenant.
+func (u *Upstream) Expire(now time.Time, waiting map[string]int) {
+	if s := u.scope; s != nil && len(waiting) == 0 {
+		if s.open() && now.Sub(Later(s.turnAt(now, 0), s.lastStart)) > abandoned {
+			s.breaker.Close()
+		}
+		s.standby = s.standby && now.Sub(s.waitEnds) < shortMemory
+	}
+	if u.scope.free(now) {
+		u.heard = News{}
+	}
+	maps.DeleteFunc(u.tenants, func(id Tenant, t *tenant) bool {
+		idle := waiting[id.Name] == 0 && t.parked == 0
+		return idle && (t.scope == nil || now.Sub(Later(t.scope.turnAt(now, 0), Later(t.refusedAt, t.scope.waitEnds))) > shortMemory)
+	})
+	maps.DeleteFunc(u.tenantCeilings, func(_ string, c *ceiling) bool {
+		return c.starts.ReadyAt(now).IsZero() && c.requests.ReadyAt(now).IsZero()
+	})
+	maps.DeleteFunc(u.byTenant, func(_ quotaID, q *quota) bool {
+		return now.Sub(Later(q.heard, q.readyAt(&u.config, u.config.Reserve, 0))) > quotaMemory
+	})
+	maps.DeleteFunc(u.common, func(_ string, c *commonQuota) bool { return now.After(c.reset) })
+}
+
+// Remembers reports whether Expire has anything to do, now or later.
+func (u *Upstream) Remembers(now time.Time) bool {
+	return len(u.tenants)+len(u.tenantCeilings)+len(u.byTenant) > 0 || !u.scope.free(now)
+}
