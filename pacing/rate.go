@@ -28,15 +28,12 @@ func (r *Rate) Set(now time.Time, qps float64, burst int) {
 }
 
 // ReadyAt returns the time of the next turn, or the zero time if that is now.
-func (r *Rate) ReadyAt(now time.Time) time.Time { return r.ReadyFor(now, 1) }
-
-// ReadyFor is ReadyAt for work that needs several turns close together. It waits for no more than the burst.
-func (r *Rate) ReadyFor(now time.Time, turns float64) time.Time {
+func (r *Rate) ReadyAt(now time.Time) time.Time {
 	if r.limiter == nil {
 		return time.Time{}
 	}
 	const rounding = 1e-9
-	missing := min(turns, float64(r.limiter.Burst())) - r.limiter.TokensAt(now)
+	missing := 1 - r.limiter.TokensAt(now)
 	if missing < rounding {
 		return time.Time{}
 	}
@@ -48,6 +45,20 @@ func (r *Rate) Take(now time.Time) {
 	if r.limiter != nil {
 		r.limiter.ReserveN(now, 1)
 	}
+}
+
+// Allow takes the next turn if that is now, and reports whether it did.
+func (r *Rate) Allow(now time.Time) bool {
+	ready := r.ReadyAt(now).IsZero()
+	if ready {
+		r.Take(now)
+	}
+	return ready
+}
+
+// Idle reports whether the whole burst is there, as it is in a new Rate.
+func (r *Rate) Idle(now time.Time) bool {
+	return r.limiter == nil || r.limiter.TokensAt(now) >= float64(r.limiter.Burst())
 }
 
 // Refund gives back a turn that was taken and not used.

@@ -33,15 +33,13 @@ type Attempt struct {
 	idleSince  time.Time // of its worker
 
 	// Its wait without a worker.
-	id             keyID // nil if it has had none
-	hold           hold
-	since          time.Time
-	place          upstream.Key
-	alarm          alarm
-	turn           *visit         // the one that it was given, if any...
-	lane           *upstream.Lane // ...and the lane that is busy until it starts
-	added, polling bool           // whether it counts in its controller's added, and in its upstream's Polling
-	polls          time.Time      // without a queue: when its controller hands it over again
+	id    keyID // nil if it has had none
+	hold  hold
+	since time.Time
+	place place
+	alarm alarm
+	added bool      // whether it is on its way through the workqueue
+	polls time.Time // without a queue: when its controller hands it over again
 
 	// Its run.
 	started  time.Time
@@ -125,7 +123,7 @@ func (a *Attempt) explain(now time.Time, r result) {
 		v = a.visit(h, upstream.Kind{})
 		v.owe(0)
 		v.refuse(now, r.RetryAfter, r.text, false)
-		h.dispatch(now)
+		h.dispatch(now, v.tenant)
 	}
 }
 

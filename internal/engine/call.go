@@ -62,7 +62,7 @@ func (e *Engine) Begin(ctx context.Context, name string, r Request) (*Call, erro
 		c.attempt = &Attempt{e: e, tenant: outside, started: now, observing: e.Settings().Observe}
 		c.visit = c.attempt.visit(h, upstream.Kind{})
 		// A reconcile that has a turn here, and whose calls no guard has ever seen, is the likely caller.
-		c.visit.borrowed = len(h.guarded) == 0 && h.Prepaid > 0
+		c.visit.borrowed = len(h.guarded) == 0 && h.Starting > 0
 		h.report.CallsWithoutContext++
 		h.outside.age(now, idleLifetime, maxOutside)
 	case in.call != nil && !in.call.ended:
@@ -73,8 +73,11 @@ func (e *Engine) Begin(ctx context.Context, name string, r Request) (*Call, erro
 	}
 	v := c.visit
 	c.host, v.needed, v.resendable = h, v.needed || !c.optional, r.Resendable
-	if v.calls++; v.calls == 1 {
+	if v.calls == 0 {
 		v.kind = upstream.Kind{}
+	}
+	if c.outer == nil || c.outer.inner > 1 { // the first call inside a guard is that guard's own
+		v.calls++
 	}
 	c.addKind()
 	if !c.awaitTurn(now) || !c.awaitCeilings() {
@@ -149,7 +152,7 @@ func (c *Call) finish(now time.Time) {
 		}
 		a.end(now)
 	}
-	if c.host.dispatch(now); v.host != c.host {
-		v.host.dispatch(now)
+	if c.host.dispatch(now, v.tenant); v.host != c.host {
+		v.host.dispatch(now, v.tenant)
 	}
 }

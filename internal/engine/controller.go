@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 	"github.com/reconcilethrottle/reconcile-throttle/pacing"
 )
 
@@ -18,7 +17,6 @@ type controller struct {
 	own      *host // answers for the refusals that no guard sees
 	workers  int   // as its options say, or else the most attempts that have run at once
 	pause    pacing.Pause
-	lanes    map[*host]*upstream.Lane
 	closed   chan struct{}
 
 	registered bool

@@ -4,7 +4,7 @@
 //
 //  1. A worker takes it from the user's workqueue and calls [Gate.Start] (gate.go).
 //  2. If an upstream that it is expected to call (expect.go) is not free (hold.go), it waits without
-//     a worker (park.go), and is added to the workqueue again when its turn comes.
+//     a worker (park.go, line.go), and is added to the workqueue again when its turn comes.
 //  3. The worker waits for the pause, the global rate and a slot (start.go).
 //  4. The attempt runs. Guards report its calls (call.go), and a few of those wait (turn.go).
 //  5. At its end, a key that was refused backs off and comes back (attempt.go, history.go).

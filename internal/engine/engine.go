@@ -11,6 +11,7 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/metrics"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/status"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 	"github.com/reconcilethrottle/reconcile-throttle/pacing"
 )
 
@@ -81,8 +82,8 @@ func (e *Engine) Configure(s *Settings) {
 		}
 	}
 	for _, h := range e.hosts {
-		h.Configure(now, e.upstreamConfig(h.name))
-		h.dispatch(now)
+		h.Configure(e.upstreamConfig(h.name))
+		h.dispatch(now, upstream.Everyone)
 	}
 	e.dispatch(now)
 }

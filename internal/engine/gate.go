@@ -36,7 +36,7 @@ type Gate[K comparable] struct {
 // to wait is handed back to the controller with a delay. workers is zero if it is not known.
 func NewGate[K comparable](e *Engine, name string, workers int, hooks Hooks[K], add func(key K, priority int)) *Gate[K] {
 	g := &Gate[K]{hooks: hooks, add: add, keys: map[K]*Attempt{}, intervals: intervals[K]{failures: map[K]failures{}}}
-	g.controller = controller{e: e, gate: g, workers: workers, closed: make(chan struct{}), lanes: map[*host]*upstream.Lane{}, observed: map[string]uint64{}}
+	g.controller = controller{e: e, gate: g, workers: workers, closed: make(chan struct{}), observed: map[string]uint64{}}
 	g.Rename(name)
 	return g
 }
@@ -95,19 +95,22 @@ func (g *Gate[K]) Start(ctx context.Context, key K, priority int) (_ *Attempt, r
 	a := g.arrive(now, key, priority)
 	if a.named != named && a.id != nil { // it has been pointed at another upstream
 		a.past = history{}
-		a.returnTurn(now)
 	}
 	a.urgent, a.tenant, a.named = urgent, tenant, named
 	a.remembered, a.earliest = g.routes.get(key), g.earliest(now, key, g.settings, a.event)
+	a.place.flow, a.place.fresh, a.place.priority = flow{&g.controller, tenant}, a.past.Refusals == 0, a.priority
 	h, ok := a.start(ctx, now)
+	now = time.Now()
+	called := a.place
+	a.place.called = false
+	defer called.answer(now)
 	if ok && h.reason == "" {
 		if g.keys[key] = a; g.settings.MinInterval > 0 {
 			g.lastStart.set(key, a.started)
 		}
 		return a, 0
 	}
-	now = time.Now()
-	if a.returnTurn(now); !ok {
+	if !ok {
 		a.moveTo(nil)
 		return nil, Requeue
 	}
@@ -148,7 +151,7 @@ func (g *Gate[K]) hold(now time.Time, key K, a *Attempt, h hold) (retry time.Dur
 	isNew := a.id == nil
 	g.keys[key], a.id = a, typedID[K]{g, key}
 	if isNew && g.hooks.OnHold != nil && h.host != nil && (a.past.tries > 0 || h.host.Refuses(now, h.tenant)) {
-		until := upstream.Later(h.until, h.host.TurnAt(now, h.tenant, a.past.Refusals == 0, 0))
+		until := upstream.Later(h.until, h.host.TurnAt(now, h.tenant, 0, 0))
 		g.e.callBack(&g.onHold, func() { g.hooks.OnHold(key, h.host.name, until) })
 	}
 	return a.wait(now, h)

@@ -67,6 +67,6 @@ func (h *history) add(now time.Time, e *Engine, cause *visit) {
 		h.tries++
 	}
 	doubled := math.Ldexp(float64(firstBackoff), h.tries)
-	backoff := min(doubled, float64(time.Second)+shareOfAge*float64(now.Sub(h.first)), float64(maxBackoff))
+	backoff := min(doubled, float64(time.Second)+shareOfAge*float64(now.Sub(h.first)), float64(maxBackoff)/1.25)
 	h.backoffEnds = now.Add(time.Duration(backoff * (0.75 + e.random.Float64()/2)))
 }

@@ -22,6 +22,7 @@ type hold struct {
 	reason string
 	host   *host           // the upstream that the key waits for or will take a turn at, or nil
 	tenant upstream.Tenant // what it is there
+	line   upstream.Tenant // whose turn it waits for
 	until  time.Time       // when to look at it again, or zero if only a turn ends the wait
 }
 
@@ -29,14 +30,6 @@ type hold struct {
 func (a *Attempt) obstacle(now time.Time) hold {
 	if now.Before(a.earliest.until) {
 		return a.earliest
-	}
-	if v := a.turn; v != nil {
-		// Other keys may have used up a ceiling while this one was on its way.
-		h := hold{host: v.host, tenant: v.tenant}
-		if v.settle(now, true); v.host.StartAt(now, a.tenant).After(now) {
-			h.reason = reasonUpstream
-		}
-		return h
 	}
 	h := a.backoff(now)
 	if h.reason == "" {
@@ -69,7 +62,7 @@ func (a *Attempt) backoff(now time.Time) hold {
 	if until = upstream.Later(until, a.past.retryAt(a.e.Settings())); !until.After(now) {
 		return hold{}
 	}
-	return hold{reasonBackoff, a.e.hosts[a.past.host], upstream.Tenant{Name: a.tenant, Kind: a.past.kind}, until}
+	return hold{reason: reasonBackoff, host: a.e.hosts[a.past.host], tenant: upstream.Tenant{Name: a.tenant, Kind: a.past.kind}, until: until}
 }
 
 // line returns the first of a key's expected upstreams that is not free for it. If all are, it
@@ -77,11 +70,13 @@ func (a *Attempt) backoff(now time.Time) hold {
 func (a *Attempt) line(now time.Time) (first hold) {
 	for _, r := range a.expected(now) {
 		h, id := a.e.hosts[r.host], upstream.Tenant{Name: a.tenant, Kind: r.kind}
-		switch {
-		case h == nil || h == first.host:
-		case !h.Admits(now, id) || h.StartAt(now, a.tenant).After(now):
-			return hold{reason: reasonUpstream, host: h, tenant: id}
-		case first.host == nil || !first.host.Limited(now) && h.Limited(now):
+		if h == nil || h == first.host {
+			continue
+		}
+		if line, blocked := h.blocker(now, id, &a.place, true); blocked {
+			return hold{reason: reasonUpstream, host: h, tenant: id, line: line}
+		}
+		if first.host == nil || !first.host.Limited(now) && h.Limited(now) {
 			first = hold{host: h, tenant: id}
 		}
 	}
@@ -93,5 +88,5 @@ func (a *Attempt) waitsLong(now time.Time, h hold) bool {
 	if h.host == nil || !h.host.guarded[a.c.name] || h.host.Reserved(now, h.tenant) {
 		return false
 	}
-	return upstream.Later(h.host.TurnAt(now, h.tenant, false, h.host.Parked()), h.until).Sub(now) > maxTurnWait
+	return upstream.Later(h.host.TurnAt(now, h.tenant, 0, h.host.report.Waiting), h.until).Sub(now) > maxTurnWait
 }

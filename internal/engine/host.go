@@ -28,9 +28,10 @@ type host struct {
 	name   string
 	report status.Upstream // its name, state and counters
 
-	turns         upstream.Lane // calls that wait in place for a turn...
-	turnWaiters   int           // ...and their number
-	sends         waitList      // requests that wait for a ceiling
+	lines         map[upstream.Tenant]*line
+	polling       int      // keys that wait in no line, because their controller has no wrapped queue
+	turnWaiters   int      // calls that wait in place for a turn
+	sends         waitList // requests that wait for a ceiling
 	alarm         alarm
 	used, expired time.Time
 
@@ -52,8 +53,8 @@ func (e *Engine) host(now time.Time, name string) *host {
 	if h == nil {
 		config := e.upstreamConfig(name)
 		h = &host{
-			Upstream: upstream.New(now, config, e.random), e: e, name: name, report: status.Upstream{Name: name, State: status.Healthy},
-			turns: upstream.Lane{Calls: true}, waiting: map[string]int{}, guarded: map[string]bool{}, logLimit: newLogLimit(),
+			Upstream: upstream.New(config, e.random), e: e, name: name, report: status.Upstream{Name: name, State: status.Healthy},
+			lines: map[upstream.Tenant]*line{}, waiting: map[string]int{}, guarded: map[string]bool{}, logLimit: newLogLimit(),
 		}
 		if len(e.hosts) >= maxHosts && now.Sub(e.pruned) > time.Second {
 			e.prune(now, 0)
@@ -68,22 +69,23 @@ func (e *Engine) host(now time.Time, name string) *host {
 
 // isOwn reports whether an upstream answers for the refusals of a controller that no guard sees.
 func (e *Engine) isOwn(name string) bool {
-	return name == defaults.Kubernetes || slices.ContainsFunc(e.controllers, func(c *controller) bool { return c.settings.Upstream == name })
+	own := func(c *controller) bool { return c.settings.Upstream == name }
+	return name == defaults.Upstream || name == defaults.Kubernetes || slices.ContainsFunc(e.controllers, own)
 }
 
 // prune drops the upstreams that have nothing to remember, and have not been used for a time.
 func (e *Engine) prune(now time.Time, idle time.Duration) {
 	e.pruned = now
 	maps.DeleteFunc(e.hosts, func(name string, h *host) bool {
-		unused := h.visits+len(h.waiting)+h.InFlight == 0 && now.Sub(h.used) >= idle && !h.Remembers(now)
-		// A ceiling has to outlive the gap between two requests.
-		return unused && !e.isOwn(name) && (!h.HasCeiling() || now.Sub(h.used) >= idleLifetime && h.SendWait(now, "", 0) <= 0)
+		return h.visits+len(h.waiting)+h.InFlight == 0 && now.Sub(h.used) >= idle && !h.Remembers(now) && !e.isOwn(name)
 	})
 }
 
-// dispatch lets go whoever can go, and sets the alarm for the rest. Requests come before new starts.
-func (h *host) dispatch(now time.Time) {
-	again := upstream.Earlier(h.sends.serve(now), h.Release(now))
+// dispatch follows a change that concerns a tenant. It lets go whoever can go, and sets the alarm for the rest.
+func (h *host) dispatch(now time.Time, id upstream.Tenant) {
+	again := h.sends.serve(now)
+	h.lines[id].dispatch(now)
+	h.lines[upstream.Everyone].dispatch(now)
 	if h.e.hosts[h.name] != h {
 		return
 	}
@@ -94,7 +96,7 @@ func (h *host) dispatch(now time.Time) {
 		}
 		again = upstream.Earlier(again, h.expired.Add(upkeepGap))
 	}
-	h.alarm.set(h.e, again, func(now time.Time) { h.dispatch(now) })
+	h.alarm.set(h.e, again, func(now time.Time) { h.dispatch(now, upstream.Everyone) })
 	h.announce(now)
 }
 
@@ -111,12 +113,12 @@ func (e *Engine) Reset(name string) bool {
 	h.outside = memory[uint64, time.Time]{}
 	for _, c := range e.controllers {
 		for a := range c.eachWaiting {
-			if a.past.host == h.name {
+			if a.hold.host == h {
 				a.past = history{route: a.past.route}
 				a.requeue()
 			}
 		}
 	}
-	h.dispatch(now)
+	h.dispatch(now, upstream.Everyone)
 	return true
 }

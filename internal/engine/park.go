@@ -33,19 +33,10 @@ func (a *Attempt) wait(now time.Time, h hold) (retry time.Duration) {
 	if !h.until.IsZero() {
 		a.alarm.set(a.e, h.until, func(time.Time) { a.requeue() })
 	}
-	if h.reason != reasonUpstream {
-		return 0
+	if h.reason == reasonUpstream {
+		a.place.call = a.requeue
+		h.host.park(now, h.line, &a.place)
 	}
-	if c.lanes[h.host] == nil {
-		c.lanes[h.host] = &upstream.Lane{}
-	}
-	a.place.Release = func(now time.Time) {
-		a.turn, a.lane = a.takeTurn(now, h), c.lanes[h.host]
-		a.lane.Busy = true
-		a.requeue()
-	}
-	h.host.Park(now, c.lanes[h.host], &a.place, h.tenant, a.past.Refusals == 0, a.priority)
-	h.host.dispatch(now)
 	return 0
 }
 
@@ -58,9 +49,10 @@ func (a *Attempt) poll(now time.Time) time.Duration {
 	)
 	at, h := a.hold.until, a.hold.host
 	if a.hold.reason == reasonUpstream {
-		keys, turn := h.report.Waiting, h.TurnAt(now, a.hold.tenant, a.past.Refusals == 0, 0)
-		spread := h.TurnAt(now, a.hold.tenant, false, keys).Sub(now) + h.SendWait(now, a.tenant, keys)
-		spread = min(max(spread, time.Second), maxTurnWait+time.Duration(keys)*perKey)
+		sent, _ := h.SendAt(now, a.hold.tenant, h.polling)
+		spread := upstream.Later(sent, h.TurnAt(now, a.hold.tenant, 0, h.polling)).Sub(now)
+		spread = min(max(spread, time.Second), maxTurnWait+time.Duration(h.polling)*perKey)
+		turn := a.turnAt(now)
 		if turn = turn.Add(time.Duration(a.e.random.Float64() * float64(spread))); at.IsZero() || turn.Before(at) {
 			at = turn
 		}
@@ -80,9 +72,18 @@ func (a *Attempt) countWaiting(change int) {
 	if h.waiting[a.hold.tenant.Name] += change; h.waiting[a.hold.tenant.Name] == 0 {
 		delete(h.waiting, a.hold.tenant.Name)
 	}
-	if a.past.tries == 0 && !a.c.gate.hasQueue() && change > 0 || a.polling {
-		h.Polling, a.polling = h.Polling+change, change > 0
+	if !a.c.gate.hasQueue() {
+		h.polling += change
 	}
+}
+
+// turnAt estimates when a key that waits for an upstream has its turn, if it is the next.
+func (a *Attempt) turnAt(now time.Time) time.Time {
+	h, freshKeys := a.hold.host, 0
+	if a.past.Refusals == 0 {
+		freshKeys = h.report.Waiting
+	}
+	return h.TurnAt(now, a.hold.tenant, freshKeys, 0)
 }
 
 // requeue adds a waiting key to the workqueue, where a worker finds out whether it can start.
@@ -99,40 +100,15 @@ func (a *Attempt) requeue() {
 func (a *Attempt) leave() {
 	a.alarm.stop()
 	a.countWaiting(-1)
-	if h := a.hold.host; a.place.Parked() {
-		if h.Unpark(&a.place); a.c.lanes[h].Empty() {
-			delete(a.c.lanes, h)
-		}
-	}
-	if a.added {
+	if a.place.unpark(); a.added {
 		a.c.added--
 	}
 	a.hold, a.added = hold{reason: a.hold.reason}, false
 }
 
-// freeLane lets the next parked key follow one that was released.
-func (a *Attempt) freeLane(now time.Time, h *host) {
-	if lane := a.lane; lane != nil {
-		if lane.Busy, a.lane = false, nil; lane.Empty() {
-			delete(a.c.lanes, h)
-		}
-		h.dispatch(now)
-	}
-}
-
-// returnTurn gives back the turn of a key that does not start after all.
-func (a *Attempt) returnTurn(now time.Time) {
-	if v := a.turn; v != nil {
-		a.turn, a.visits = nil, nil
-		v.end(now, false)
-		a.freeLane(now, v.host)
-	}
-}
-
 // drop forgets a key that will not start.
-func (a *Attempt) drop(now time.Time) {
+func (a *Attempt) drop(time.Time) {
 	a.leave()
 	a.moveTo(nil)
 	a.id.forget()
-	a.returnTurn(now)
 }

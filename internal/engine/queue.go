@@ -102,10 +102,6 @@ func (g *Gate[K]) Close() {
 	}
 	close(g.closed)
 	g.onHold = g.onHold[:min(len(g.onHold), 1)]
-	// Each key leaves its line first, or a turn that is given back would release another.
-	for a := range g.eachWaiting {
-		a.leave()
-	}
 	for _, a := range g.keys {
 		if a.started.IsZero() {
 			a.drop(now)

@@ -40,5 +40,5 @@ func (e *Engine) Adopt(name string, n upstream.News) {
 	defer e.unlock()
 	h := e.host(now, names.Upstream(name))
 	h.Adopt(now, n)
-	h.dispatch(now)
+	h.dispatch(now, upstream.Everyone)
 }

@@ -34,7 +34,11 @@ func (a *Attempt) start(ctx context.Context, now time.Time) (h hold, ok bool) {
 	h = a.obstacle(now)
 	observe := a.e.Settings().Observe
 	if h.reason == reasonUpstream && !a.c.gate.hasQueue() && !observe {
-		h, now = a.awaitNearTurn(ctx, now, h), time.Now()
+		// Polls come at random, so many turns would go unused if no key kept its worker for one that is near.
+		if a.awaitCall(ctx, h, &a.place, time.Second) {
+			h = a.obstacle(time.Now())
+		}
+		now = time.Now()
 	}
 	if h.reason != "" && !observe {
 		return h, true
@@ -86,32 +90,16 @@ func (a *Attempt) begin(now time.Time, h hold) {
 	e.running++
 	c.workers = max(c.workers, c.running.Len())
 	c.pause.Take(now)
-	if e.rate.ReadyAt(now).IsZero() { // it is not when the throttle only observes
-		e.rate.Take(now)
-	}
+	e.rate.Allow(now)
 	if a.event {
 		a.past.eventGap = min(2*max(a.past.eventGap, firstEventGap), maxEventGap)
 	}
 	if name, why, waited := c.name, a.hold.reason, now.Sub(a.since); !a.since.IsZero() && waited > 0 && why != "" {
 		e.later(func() { e.Metrics.Waited(name, why, waited) })
 	}
-	if h.host == nil {
-		return
+	if h.host != nil {
+		v := a.visit(h.host, h.tenant.Kind)
+		v.takeTurn(now)
+		v.setStarting(true)
 	}
-	if a.turn == nil {
-		a.turn = a.takeTurn(now, h)
-	}
-	a.turn.prepay(now)
-	if !h.host.guarded[c.name] && h.host.report.CallsWithoutContext == 0 {
-		a.turn.countAsRequest(now)
-	}
-	a.freeLane(now, h.host)
-}
-
-// takeTurn takes the turn of a key that is expected to call.
-func (a *Attempt) takeTurn(now time.Time, h hold) *visit {
-	v := a.visit(h.host, h.tenant.Kind)
-	v.takeTurn(now)
-	v.prepay(now)
-	return v
 }

@@ -76,7 +76,7 @@ func (c *controller) describe(now time.Time, s *status.Controller) {
 			explain(cmp.Or(why, a.hold.reason), nil, at)
 		case a.hold.host == nil:
 			explain(a.hold.reason, nil, a.hold.until)
-		case a.added && c.running.Len() >= c.workers && a.hold.host.Parked() == 0:
+		case a.added && c.running.Len() >= c.workers && len(a.hold.host.lines) == 0:
 			explain("workers", nil, now)
 		default:
 			explain(reasonUpstream, a.hold.host, a.next(now))
@@ -94,7 +94,7 @@ func (c *controller) describe(now time.Time, s *status.Controller) {
 func (a *Attempt) next(now time.Time) time.Time {
 	at := upstream.Later(a.hold.until, a.polls)
 	if h := a.hold.host; h != nil {
-		at = upstream.Later(at, upstream.Later(h.TurnAt(now, a.hold.tenant, a.past.Refusals == 0, 0), h.StartAt(now, a.tenant)))
+		at = upstream.Later(at, upstream.Later(a.turnAt(now), h.StartAt(now, a.hold.line)))
 	}
 	return upstream.Ahead(now, at)
 }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
@@ -44,102 +45,85 @@ func (c *Call) awaitTurn(now time.Time) bool {
 	if a.c == nil && !v.hasTurn {
 		budget, notBefore = c.budget(shareOutside, maxTurnWait), h.outside.get(c.request.ID)
 	}
-	if a.observing || !notBefore.After(now) && h.Admits(now, v.id()) {
-		v.takeTurn(now)
-		return true
-	}
-
 	defer c.waiting(h)()
-	if c.optional && (notBefore.After(now) || h.Refuses(now, v.id())) {
-		budget = 0 // its caller has a fallback
+	if a.observing || c.optional && (notBefore.After(now) || h.Refuses(now, v.id())) {
+		budget = 0 // the caller of an optional one has a fallback
 	}
 	if wait := notBefore.Sub(now); wait > 0 && wait <= budget {
 		a.sleep(c, wait, nil)
 		now, budget = time.Now(), budget-wait
 	}
 	// Being fresh matters only for a probe, since under a rate the call is sent anyway.
-	fresh := notBefore.IsZero() && !c.optional && h.Refuses(now, v.id())
-	if !notBefore.After(now) && v.awaitTurn(c, now, fresh, budget) {
-		return true
+	p := &place{flow: flow{a.c, a.tenant}, fresh: notBefore.IsZero() && !c.optional && h.Refuses(now, v.id())}
+	line, blocked := h.blocker(now, v.id(), p, false)
+	if a.c != nil {
+		p.priority = math.MaxInt // work that has started goes first
 	}
-	if now = time.Now(); !v.hasTurn && (notBefore.After(now) || h.Refuses(now, v.id())) {
+	if blocked && !notBefore.After(now) && !a.observing {
+		blocked = !a.awaitCall(c, hold{host: h, tenant: v.id(), line: line}, p, budget)
+		now = time.Now()
+		defer p.answer(now)
+	}
+	if !v.hasTurn && !a.observing && (notBefore.After(now) || blocked && h.Refuses(now, v.id())) {
 		return false
 	}
-	v.takeTurn(now)
+	if !v.hasTurn || v.failing { // or a parallel call of the attempt has got one
+		v.takeTurn(now)
+	}
 	return true
 }
 
-// awaitTurn parks a goroutine as a key is parked, unless its turn is further off than it may wait. It
-// reports whether the visit got a turn.
-func (v *visit) awaitTurn(ctx context.Context, now time.Time, fresh bool, budget time.Duration) bool {
-	h, first, served := v.host, !v.hasTurn, make(chan struct{})
-	if h.TurnAt(now, v.id(), fresh, h.turnWaiters).Sub(now) > budget {
+// awaitCall parks a goroutine as a key is parked, unless its turn is further off than it may wait. It
+// reports whether the line called it.
+func (a *Attempt) awaitCall(ctx context.Context, at hold, p *place, budget time.Duration) bool {
+	h, now, freshKeys, called := at.host, time.Now(), 0, make(chan struct{})
+	if p.answer(now); p.fresh {
+		freshKeys = 1 + h.lines[at.line].freshKeys(h)
+	}
+	if upstream.Later(h.TurnAt(now, at.tenant, freshKeys, h.turnWaiters), upstream.Ahead(now, h.StartAt(now, at.line))).Sub(now) > budget {
 		return false
 	}
-	place := &upstream.Key{Release: func(now time.Time) {
-		if !first || !v.hasTurn { // or a parallel call of the attempt has got one
-			v.takeTurn(now)
-		}
-		close(served)
-	}}
+	p.call = func() { close(called) }
 	h.turnWaiters++
-	h.Park(now, &h.turns, place, v.id(), fresh, 0)
-	h.dispatch(now)
-	if !v.attempt.sleep(ctx, budget, served) {
-		h.Unpark(place)
-	}
+	h.park(now, at.line, p)
+	a.sleep(ctx, budget, called)
 	h.turnWaiters--
-	return isClosed(served)
-}
-
-// awaitNearTurn lets a key that has no queue keep its worker if its turn is close. Polls come at
-// random, so without this many turns would go unused. It returns the hold if that still stands.
-func (a *Attempt) awaitNearTurn(ctx context.Context, now time.Time, h hold) hold {
-	const near = time.Second
-	a.returnTurn(now)
-	if wait := h.host.StartAt(now, a.tenant).Sub(now); wait <= near {
-		a.sleep(ctx, wait, nil)
-		a.turn = a.visit(h.host, h.tenant.Kind)
-		if a.turn.awaitTurn(ctx, time.Now(), a.past.Refusals == 0, near) {
-			return a.obstacle(time.Now())
-		}
-	}
-	return h
+	p.unpark()
+	return p.called
 }
 
 // awaitCeilings makes a request wait for the limits that the user has declared. It reports false if
 // the deadline cannot cover the wait, or the wait is ended.
 func (c *Call) awaitCeilings() bool {
-	a, v, h, now := c.attempt, c.visit, c.host, time.Now()
+	a, h, id, now := c.attempt, c.host, c.visit.tenant, time.Now()
+	defer c.visit.setStarting(false)
 	// A guard inside another for the same upstream has that one's place, and its first request is paid for.
 	nested := c.outer != nil && c.outer.host == h
-	if v.asRequest && v.host == h {
-		v.asRequest, c.inFlight = false, true
-		return true
-	} else if nested && c.outer.inner == 1 && c.resends == 0 {
+	if nested && c.outer.inner == 1 && c.resends == 0 {
 		return true
 	}
 	takesPlace := !c.inFlight && !nested
 	try := func(now time.Time) (time.Time, bool) {
-		if at, everyone := h.SendAt(now, a.tenant, takesPlace); at.After(now) && !a.e.Settings().Observe {
+		at, everyone := h.SendAt(now, id, 0)
+		if takesPlace && h.Full() {
+			at, everyone = upstream.Never, false
+		}
+		if at.After(now) && !a.e.Settings().Observe {
 			return at, everyone
 		}
-		// Calls outside a reconcile delay no start, or they could keep every key from starting.
-		if prepaid := v.host == h && v.settle(now, false); !prepaid && a.c != nil {
-			h.Charge(now, a.tenant)
-		}
-		if h.Send(now, a.tenant); takesPlace {
+		if h.Send(now, id); takesPlace {
 			h.InFlight++
 			c.inFlight = true
 		}
 		return now, false
 	}
-	if h.sends.Len() == 0 {
+	if !h.HasCeiling() || a.observing {
 		if at, _ := try(now); !at.After(now) {
 			return true
 		}
 	}
 	defer c.waiting(h)()
 	budget := c.budget(shareForCeiling, forever)
-	return h.SendWait(now, a.tenant, h.sends.Len()) <= budget && a.await(c, budget, &h.sends, h.dispatch, try)
+	at, _ := h.SendAt(now, id, h.sends.Len())
+	return at.Sub(now) <= max(budget, 0) && a.await(c, budget, &h.sends, func(now time.Time) { h.dispatch(now, id) }, try)
 }

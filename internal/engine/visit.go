@@ -17,11 +17,10 @@ type visit struct {
 	kind    upstream.Kind   // of its calls so far
 	started time.Time       // of its turn
 
-	hasTurn   bool // whether its calls may go, whatever the upstream's state
-	prepaid   bool // whether its start has paid the ceilings for a request that is still to come
-	asRequest bool // whether the attempt itself counts as a request in flight
-	needed    bool // whether it made a call that was not optional
-	borrowed  bool // whether it is taken for the call of a reconcile that gave it no context
+	hasTurn  bool // whether its calls may go, whatever the upstream's state
+	starting bool // whether it began with a turn, and has made no request yet
+	needed   bool // whether it made a call that was not optional
+	borrowed bool // whether it is taken for the call of a reconcile that gave it no context
 
 	calls, served int
 	failing       bool     // whether its latest call was refused or held back
@@ -55,38 +54,19 @@ func (v *visit) id() upstream.Tenant { return upstream.Tenant{Name: v.tenant.Nam
 func (v *visit) takeTurn(now time.Time) {
 	if !v.hasTurn {
 		v.tenant = v.id()
-		v.host.Spend(now, v.tenant, 1)
+		v.host.Spend(v.tenant, 1)
 	}
 	v.hasTurn, v.started = true, now
 	v.host.Start(now, v.id())
 }
 
-func (v *visit) prepay(now time.Time) {
-	if !v.prepaid {
-		v.prepaid = true
-		v.host.Prepaid++
-		v.host.Charge(now, v.tenant.Name)
+func (v *visit) setStarting(starting bool) {
+	if starting {
+		v.host.Starting++
+	} else if v.starting {
+		v.host.Starting--
 	}
-}
-
-// settle ends what prepay began, and reports whether it had been called.
-func (v *visit) settle(now time.Time, refund bool) bool {
-	if !v.prepaid {
-		return false
-	}
-	v.prepaid = false
-	if v.host.Prepaid--; refund {
-		v.host.Refund(now, v.tenant.Name)
-	}
-	return true
-}
-
-// countAsRequest charges the ceilings for an attempt whose requests no guard is known to see.
-func (v *visit) countAsRequest(now time.Time) {
-	v.settle(now, false)
-	v.asRequest = true
-	v.host.InFlight++
-	v.host.Send(now, v.tenant.Name)
+	v.starting = starting
 }
 
 // owe notes that a request has to be made again. Past a bound, no retry settles it.
@@ -121,7 +101,7 @@ func (v *visit) refuse(now time.Time, retryAfter time.Duration, text string, exp
 	v.refused, v.failing = true, true
 	if !first || explained || v.borrowed {
 		if v.hasTurn {
-			h.GiveBack(now, v.started, v.id())
+			h.GiveBack(now, v.started, v.id(), false)
 		}
 		return
 	}
@@ -129,8 +109,8 @@ func (v *visit) refuse(now time.Time, retryAfter time.Duration, text string, exp
 	if c := v.attempt.c; c != nil {
 		r.Workers = c.workers
 	}
-	wasIsolated := h.Isolated(r.Tenant)
-	if h.Refused(now, r, &v.Record); !wasIsolated && h.Isolated(r.Tenant) {
+	wasIsolated := h.Open(r.Tenant)
+	if h.Refused(now, r, &v.Record); !wasIsolated && h.Open(r.Tenant) {
 		h.logTenant(now, r.Name, text)
 	}
 }
@@ -138,18 +118,18 @@ func (v *visit) refuse(now time.Time, retryAfter time.Duration, text string, exp
 // end tells the upstream whether it served the attempt. One that taught it nothing gives its turn back.
 func (v *visit) end(now time.Time, unguarded bool) {
 	h := v.host
+	if v.served > 0 && !v.refused && v.attempt.c != nil {
+		h.CountCalls(v.calls)
+	}
 	if !v.failing && !v.borrowed && (v.served > 0 || unguarded) {
-		h.Served(now, v.started, v.id(), max(v.served, 1))
+		h.Served(now, v.started, v.id())
 	} else if v.hasTurn && !v.refused {
-		h.GiveBack(now, v.started, v.tenant)
+		h.GiveBack(now, v.started, v.tenant, v.calls == 0 && h.guarded[v.attempt.c.name])
 	}
-	if v.hasTurn {
-		h.Spend(now, v.tenant, -1)
-	}
-	if v.settle(now, !unguarded); v.asRequest {
-		h.InFlight--
+	if v.setStarting(false); v.hasTurn {
+		h.Spend(v.tenant, -1)
 	}
 	h.visits--
 	h.used = now
-	h.dispatch(now)
+	h.dispatch(now, v.tenant)
 }

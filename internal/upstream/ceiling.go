@@ -15,34 +15,27 @@ type Limits struct {
 	Reserve     float64 // the share of an announced quota to leave unspent
 }
 
-// A ceiling is a declared rate of requests. The zero value allows everything.
-//
-// Requests wait for it in place. To keep those waits short, a second bucket of the same rate spaces
-// the starts: a start pays for its first request there, and each later request delays the next start.
+// A ceiling is a declared rate of requests, which wait for it in place. To keep those waits short, a
+// second bucket spaces the starts, at that rate divided by the calls of a usual reconcile.
 type ceiling struct{ requests, starts pacing.Rate }
 
-func (c *ceiling) set(now time.Time, qps float64, burst int) {
-	c.requests.Set(now, qps, burst)
-	c.starts.Set(now, qps, burst)
-}
-
-type ceilings struct {
-	ceiling, unlimited ceiling
-	tenantCeilings     map[string]*ceiling
-	// InFlight counts the requests that wait for an answer, and Prepaid the keys that have started
-	// and have not made one yet.
-	InFlight, Prepaid int
-}
-
-func (u *Upstream) ceilingOf(now time.Time, tenant string) *ceiling {
-	if u.config.TenantQPS == 0 {
+// ceiling returns the ceiling of a tenant, or of Everyone.
+func (u *Upstream) ceiling(now time.Time, id Tenant) *ceiling {
+	qps, burst := u.config.TenantQPS, 1
+	if id.Kind = (Kind{}); id == Everyone {
+		qps, burst = u.config.QPS, u.config.Burst
+	}
+	if qps == 0 {
 		return &u.unlimited
 	}
-	if u.tenantCeilings[tenant] == nil {
-		u.tenantCeilings[tenant] = &ceiling{}
-		u.tenantCeilings[tenant].set(now, u.config.TenantQPS, 1)
+	c := u.ceilings[id]
+	if c == nil {
+		c = &ceiling{}
+		u.ceilings[id] = c
 	}
-	return u.tenantCeilings[tenant]
+	c.requests.Set(now, qps, burst)
+	c.starts.Set(now, qps/u.calls, int(float64(burst)/u.calls))
+	return c
 }
 
 // HasCeiling reports whether the user has limited the requests.
@@ -50,62 +43,29 @@ func (u *Upstream) HasCeiling() bool {
 	return u.config.QPS > 0 || u.config.TenantQPS > 0 || u.config.MaxInFlight > 0
 }
 
-// startAnyAt waits until the burst has room for all the requests of a usual reconcile. On a slow
-// ceiling, a deadline would otherwise stop every key after its first.
-func (u *Upstream) startAnyAt(now time.Time) time.Time {
-	if u.config.MaxInFlight > 0 && u.InFlight+u.Prepaid >= u.config.MaxInFlight {
+// StartAt returns when the ceiling of a tenant, or of Everyone, lets a key start.
+func (u *Upstream) StartAt(now time.Time, id Tenant) time.Time {
+	if most := u.config.MaxInFlight; id == Everyone && most > 0 && u.InFlight+u.Starting >= most {
 		return Never
 	}
-	return u.ceiling.starts.ReadyFor(now, u.calls)
+	return u.ceiling(now, id).starts.ReadyAt(now)
 }
 
-// StartAt returns when the ceilings let a tenant start a key.
-func (u *Upstream) StartAt(now time.Time, tenant string) time.Time {
-	return Later(u.startAnyAt(now), u.ceilingOf(now, tenant).starts.ReadyAt(now))
-}
-
-// Charge delays the next start by the time of one request.
-func (u *Upstream) Charge(now time.Time, tenant string) {
-	u.take(now, &u.ceiling.starts, &u.ceilingOf(now, tenant).starts)
-}
-
-// Refund undoes Charge, for a key that made no request.
-func (u *Upstream) Refund(now time.Time, tenant string) {
-	u.ceiling.starts.Refund(now)
-	u.ceilingOf(now, tenant).starts.Refund(now)
-}
-
-// SendAt returns when the ceilings let a request go, and whether every tenant has to wait as long.
-// A request that is part of a call in flight takes no place of its own.
-func (u *Upstream) SendAt(now time.Time, tenant string, takesPlace bool) (at time.Time, everyone bool) {
-	if takesPlace && u.config.MaxInFlight > 0 && u.InFlight >= u.config.MaxInFlight {
-		return Never, false
-	}
-	if at = u.ceiling.requests.ReadyAt(now); at.After(now) {
-		return at, true
-	}
-	return u.ceilingOf(now, tenant).requests.ReadyAt(now), false
-}
-
-// SendWait estimates how long a request waits for the rates, behind some others.
-func (u *Upstream) SendWait(now time.Time, tenant string, ahead int) time.Duration {
-	at := Later(now, Later(u.ceiling.requests.ReadyAt(now), u.ceilingOf(now, tenant).requests.ReadyAt(now)))
+// SendAt returns when the ceilings let a request go, behind some others, and whether every tenant has
+// to wait as long.
+func (u *Upstream) SendAt(now time.Time, id Tenant, ahead int) (at time.Time, everyone bool) {
+	at = Later(now, u.ceiling(now, Everyone).requests.ReadyAt(now))
 	if u.config.QPS > 0 {
 		at = at.Add(pacing.Gap(u.config.QPS / float64(ahead)))
 	}
-	return at.Sub(now)
+	return Later(at, u.ceiling(now, id).requests.ReadyAt(now)), at.After(now)
 }
+
+// Full reports whether as many requests are in flight as the user allows.
+func (u *Upstream) Full() bool { return u.config.MaxInFlight > 0 && u.InFlight >= u.config.MaxInFlight }
 
 // Send counts a request against the rates.
-func (u *Upstream) Send(now time.Time, tenant string) {
-	u.take(now, &u.ceiling.requests, &u.ceilingOf(now, tenant).requests)
-}
-
-// take runs up no debt while nothing is held, since nothing would pay that off.
-func (u *Upstream) take(now time.Time, rates ...*pacing.Rate) {
-	for _, r := range rates {
-		if !u.config.Observe || !r.ReadyAt(now).After(now) {
-			r.Take(now)
-		}
-	}
+func (u *Upstream) Send(now time.Time, id Tenant) {
+	u.ceiling(now, Everyone).requests.Allow(now)
+	u.ceiling(now, id).requests.Allow(now)
 }

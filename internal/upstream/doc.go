@@ -1,8 +1,7 @@
 // Package upstream is the policy for one upstream: when a key may start, and who answers for a refusal.
 //
 // What is learned from refusals is in scope.go and blame.go. What the user or the service declares
-// is in ceiling.go and quota.go. Parked keys are in lines.go and release.go, and what replicas tell
-// each other is in shared.go.
+// is in ceiling.go and quota.go. What replicas tell each other is in shared.go.
 //
 // Nothing here sleeps, locks or reads the clock. The engine holds its lock and passes the time in.
 // A time to wait for may be in the past, and the zero time means no wait.

@@ -16,7 +16,7 @@ const (
 // Expire forgets what is out of date. waiting counts the keys that wait for the upstream, by tenant.
 func (u *Upstream) Expire(now time.Time, waiting map[string]int) {
 	if s := u.scope; s != nil && len(waiting) == 0 {
-		if s.open() && now.Sub(Later(s.turnAt(now, 0), s.lastStart)) > abandoned {
+		if s.open() && now.Sub(Later(s.turnAt(now, 0), s.freshTried)) > abandoned {
 			s.breaker.Close()
 		}
 		s.standby = s.standby && now.Sub(s.waitEnds) < shortMemory
@@ -24,13 +24,10 @@ func (u *Upstream) Expire(now time.Time, waiting map[string]int) {
 	if u.scope.free(now) {
 		u.heard = News{}
 	}
-	maps.DeleteFunc(u.tenants, func(id Tenant, t *tenant) bool {
-		idle := waiting[id.Name] == 0 && t.parked == 0
-		return idle && (t.scope == nil || now.Sub(Later(t.scope.turnAt(now, 0), Later(t.refusedAt, t.scope.waitEnds))) > shortMemory)
+	maps.DeleteFunc(u.tenants, func(id Tenant, s *scope) bool {
+		return waiting[id.Name] == 0 && now.Sub(Later(s.turnAt(now, 0), Later(s.refusedAt, s.waitEnds))) > shortMemory
 	})
-	maps.DeleteFunc(u.tenantCeilings, func(_ string, c *ceiling) bool {
-		return c.starts.ReadyAt(now).IsZero() && c.requests.ReadyAt(now).IsZero()
-	})
+	maps.DeleteFunc(u.ceilings, func(_ Tenant, c *ceiling) bool { return c.starts.Idle(now) && c.requests.Idle(now) })
 	maps.DeleteFunc(u.byTenant, func(_ quotaID, q *quota) bool {
 		return now.Sub(Later(q.heard, q.readyAt(&u.config, u.config.Reserve, 0))) > quotaMemory
 	})
@@ -39,5 +36,5 @@ func (u *Upstream) Expire(now time.Time, waiting map[string]int) {
 
 // Remembers reports whether Expire has anything to do, now or later.
 func (u *Upstream) Remembers(now time.Time) bool {
-	return len(u.tenants)+len(u.tenantCeilings)+len(u.byTenant) > 0 || !u.scope.free(now)
+	return len(u.tenants)+len(u.ceilings)+len(u.byTenant) > 0 || !u.scope.free(now)
 }

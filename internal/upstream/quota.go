@@ -110,15 +110,12 @@ func (u *Upstream) Reserved(now time.Time, id Tenant) bool {
 }
 
 // Spend changes the number of a tenant's attempts under way.
-func (u *Upstream) Spend(now time.Time, id Tenant, change int) {
+func (u *Upstream) Spend(id Tenant, change int) {
 	if !id.Counted {
 		return
 	}
 	if u.spending[id.quotaID()] += change; u.spending[id.quotaID()] == 0 {
 		delete(u.spending, id.quotaID())
-	}
-	for _, id.Write = range []bool{false, true} {
-		u.wake(now, id)
 	}
 }
 
@@ -131,11 +128,10 @@ func (u *Upstream) Announce(now time.Time, tenant string, r Request, a httplimit
 	if !r.Free || ranOut {
 		u.shapes[r.Shape] = a.Name
 	}
-	id := Tenant{tenant, Kind{Counted: true, Quota: a.Name}}
-	q := u.byTenant[id.quotaID()]
+	q := u.byTenant[quotaID{tenant, a.Name}]
 	if q == nil {
 		if q = (&quota{need: 1}); len(u.byTenant) < maxQuotas {
-			u.byTenant[id.quotaID()] = q
+			u.byTenant[quotaID{tenant, a.Name}] = q
 		}
 	}
 
@@ -151,7 +147,6 @@ func (u *Upstream) Announce(now time.Time, tenant string, r Request, a httplimit
 		// A quota that is enforced has only one last request.
 		q.unenforced, u.spentUntil = true, time.Time{}
 	}
-	u.Spend(now, id, 0)
 
 	// Tenants may have one quota between them. One that has plenty left shows that they do not.
 	at, c := q.readyAt(&u.config, u.config.Reserve, 0), u.common[a.Name]

@@ -24,7 +24,7 @@ func (u *Upstream) QuotaSpent(now time.Time) bool { return now.Before(u.spentUnt
 // Describe fills in what the policy knows.
 func (u *Upstream) Describe(now time.Time, s *status.Upstream) {
 	s.QPS, s.Trips, s.QuotaSpent = u.config.QPS, u.trips, u.QuotaSpent(now)
-	s.Until = Ahead(now, Later(u.TurnAt(now, Tenant{}, false, 0), u.spentUntil))
+	s.Until = Ahead(now, Later(u.TurnAt(now, Everyone, 0, 0), u.spentUntil))
 	if !u.scope.free(now) && !u.config.AdaptiveDisabled {
 		learned := u.scope.pacer.Estimate() * u.calls
 		s.QPS = min(learned, cmp.Or(s.QPS, learned))
@@ -40,11 +40,11 @@ func (u *Upstream) Describe(now time.Time, s *status.Upstream) {
 func (u *Upstream) Tenants(now time.Time) (all []status.Tenant) {
 	for id, t := range u.tenants {
 		cause := "rate"
-		if t.scope.open() {
+		if t.open() {
 			cause = Cause(t.retryAfter)
 		}
-		if !t.scope.free(now) {
-			all = append(all, status.Tenant{Name: id.Name, Cause: cause, Until: Ahead(now, t.scope.turnAt(now, 0))})
+		if !t.free(now) {
+			all = append(all, status.Tenant{Name: id.Name, Cause: cause, Until: Ahead(now, t.turnAt(now, 0))})
 		}
 	}
 	for id, q := range u.byTenant {
@@ -54,9 +54,6 @@ func (u *Upstream) Tenants(now time.Time) (all []status.Tenant) {
 	}
 	return all
 }
-
-// Isolated reports whether a tenant's own breaker is open.
-func (u *Upstream) Isolated(id Tenant) bool { return u.scopeOf(id).open() }
 
 // Cause says why a tenant or a key backs off.
 func Cause(retryAfter bool) string {

@@ -35,7 +35,11 @@ func (c *Config) threshold(workers int) int {
 type Tenant struct {
 	Name string
 	Kind
+	everyone bool
 }
+
+// Everyone stands for the upstream as a whole.
+var Everyone = Tenant{everyone: true}
 
 // Kind is what an upstream may limit apart. The zero value is a read that spends no quota.
 type Kind struct {
@@ -44,85 +48,60 @@ type Kind struct {
 	Quota   string // ...and the name that the service gives that
 }
 
-// tenant is kept only for a Tenant that has been refused, or has parked keys.
-type tenant struct {
-	scope         *scope
-	parked, fresh int
-	shuffles      int // times that its fresh keys were put in random order
-
-	lastRefused bool      // whether its latest outcome was a refusal
-	refusedAt   time.Time // of its latest refusal
-	servedThen  uint64    // the upstream's count at that time
-	retryAfter  bool      // whether that refusal had a Retry-After
-}
-
-// Upstream is all that is known of one upstream, and the keys that wait for it.
+// Upstream is all that is known of one upstream.
 type Upstream struct {
+	// InFlight counts the requests that wait for an answer, and Starting the keys that have started and
+	// have not made one yet.
+	InFlight, Starting int
+
 	config Config
 	random *rand.Rand
 
-	scope   *scope
-	tenants map[Tenant]*tenant
+	scope   *scope            // nil before the first refusal
+	tenants map[Tenant]*scope // those that have been refused
 	served  servedLog
 	calls   float64 // in a reconcile, on average
 	trips   uint64
 
-	ceilings
+	ceilings  map[Tenant]*ceiling
+	unlimited ceiling
 	quotas
-	lines
 	news, heard News // this replica's latest, and another's while it is followed
 }
 
 // New returns an upstream that is free.
-func New(now time.Time, c Config, random *rand.Rand) *Upstream {
-	u := &Upstream{random: random, calls: 1, tenants: map[Tenant]*tenant{}}
-	u.byTenant, u.spending, u.tenantCeilings = map[quotaID]*quota{}, map[quotaID]int{}, map[string]*ceiling{}
-	u.shapes, u.common = map[uint64]string{}, map[string]*commonQuota{}
-	u.Configure(now, c)
+func New(c Config, random *rand.Rand) *Upstream {
+	u := &Upstream{config: c, random: random, calls: 1, tenants: map[Tenant]*scope{}, ceilings: map[Tenant]*ceiling{}}
+	u.byTenant, u.spending, u.shapes, u.common = map[quotaID]*quota{}, map[quotaID]int{}, map[uint64]string{}, map[string]*commonQuota{}
 	return u
 }
 
 // Configure puts settings in force, and keeps what has been learned.
-func (u *Upstream) Configure(now time.Time, c Config) {
+func (u *Upstream) Configure(c Config) {
 	u.config = c
-	u.ceiling.set(now, c.QPS, c.Burst)
-	for _, own := range u.tenantCeilings {
-		own.set(now, c.TenantQPS, 1)
-	}
 	u.scope.configure()
-	for id, t := range u.tenants {
-		t.scope.configure()
-		u.wake(now, id)
+	for _, s := range u.tenants {
+		s.configure()
 	}
 }
 
 // Reset forgets what refusals and headers have taught. If keys wait, they start on a quick climb.
 func (u *Upstream) Reset(now time.Time, keysWait bool) {
 	u.scope, u.spentUntil, u.news, u.heard = nil, time.Time{}, News{At: now}, News{}
+	clear(u.tenants)
 	clear(u.byTenant)
 	clear(u.common)
-	for id, t := range u.tenants {
-		t.scope, t.lastRefused = nil, false
-		u.wake(now, id)
-	}
 	if keysWait {
 		u.scope = u.newScope()
 		u.scope.pacer, u.scope.waitEnds = pacing.NewPacer(now), now
 	}
 }
 
-func (u *Upstream) tenant(id Tenant) *tenant {
-	if u.tenants[id] == nil {
-		u.tenants[id] = &tenant{}
+func (u *Upstream) scopeOf(id Tenant) *scope {
+	if id.everyone {
+		return u.scope
 	}
 	return u.tenants[id]
-}
-
-func (u *Upstream) scopeOf(id Tenant) *scope {
-	if t := u.tenants[id]; t != nil {
-		return t.scope
-	}
-	return nil
 }
 
 // Limited reports whether the upstream may make anybody wait.
@@ -130,30 +109,38 @@ func (u *Upstream) Limited(now time.Time) bool {
 	return !u.scope.free(now) || len(u.tenants) > 0 || u.config.Limits != Limits{} || u.QuotaSpent(now)
 }
 
-// Admits reports whether work may start now by all but the ceilings, without passing a parked key.
-func (u *Upstream) Admits(now time.Time, id Tenant) bool {
-	at := Later(u.declaredAt(now, id), Later(u.scope.ask(now, 0), u.scopeOf(id).ask(now, 0)))
-	if t := u.tenants[id]; at.After(now) || t != nil && t.parked > 0 {
-		return false
-	}
-	return u.parked == 0 || u.scope.free(now) && u.config.QPS == 0 && u.config.MaxInFlight == 0
+// Ask returns when work has its turn with a tenant, or with Everyone, by all but the ceilings. freshKeys
+// is zero for a key that has been refused, and otherwise the number of fresh keys that wait.
+func (u *Upstream) Ask(now time.Time, id Tenant, freshKeys int) time.Time {
+	return Later(u.scopeOf(id).ask(now, freshKeys), u.declaredAt(now, id))
 }
 
 // declaredAt returns the end of the waits that the service or another replica has declared.
 func (u *Upstream) declaredAt(now time.Time, id Tenant) time.Time {
-	return Later(u.heldUntil(), u.quotaAt(now, id, u.config.Reserve, u.spending[id.quotaID()]))
+	if id.everyone {
+		return u.heldUntil()
+	}
+	return u.quotaAt(now, id, u.config.Reserve, u.spending[id.quotaID()])
 }
 
-// TurnAt estimates when work has its turn by all but the ceilings, if some others go first.
-func (u *Upstream) TurnAt(now time.Time, id Tenant, fresh bool, ahead int) time.Time {
+// TurnAt estimates when work has its turn with both its tenant and Everyone, if some others go first.
+func (u *Upstream) TurnAt(now time.Time, id Tenant, freshKeys, ahead int) time.Time {
 	const longest = 24 * time.Hour // against an overflow
-	own, freshKeys := u.scopeOf(id), 0
-	gap := max(u.scope.gap(now), own.gap(now))
-	if fresh {
-		freshKeys, gap = 1+u.fresh+u.Polling, min(gap, freshGap)
+	at, gap := now, time.Duration(0)
+	for _, id := range [...]Tenant{id, Everyone} {
+		s := u.scopeOf(id)
+		at, gap = Later(at, Later(s.turnAt(now, freshKeys), u.declaredAt(now, id))), max(gap, s.gap(now))
 	}
-	at := Later(Later(now, u.declaredAt(now, id)), Later(u.scope.turnAt(now, freshKeys), own.turnAt(now, freshKeys)))
 	return at.Add(time.Duration(min(float64(ahead)*float64(gap), float64(longest))))
+}
+
+// Open reports whether the breaker of a tenant, or of Everyone, is open.
+func (u *Upstream) Open(id Tenant) bool { return u.scopeOf(id).open() }
+
+// Failing reports whether the latest outcome that counted for a tenant, or for Everyone, was a refusal.
+func (u *Upstream) Failing(id Tenant) bool {
+	s := u.scopeOf(id)
+	return s != nil && s.trips+s.breaker.Run() > 0
 }
 
 // Refuses reports whether the upstream is known to refuse a tenant's calls now.
@@ -163,13 +150,17 @@ func (u *Upstream) Refuses(now time.Time, id Tenant) bool {
 
 // Start takes a turn. Follow it with Served, Refused or GiveBack.
 func (u *Upstream) Start(now time.Time, id Tenant) {
-	u.scope.start(now)
-	u.scopeOf(id).start(now)
+	for _, id := range [...]Tenant{id, Everyone} {
+		u.scopeOf(id).start(now)
+		u.ceiling(now, id).starts.Allow(now)
+	}
 }
 
 // GiveBack leaves a turn to the next key, since nothing was served for it.
-func (u *Upstream) GiveBack(now, started time.Time, id Tenant) {
-	u.scope.giveBack(started)
-	u.scopeOf(id).giveBack(started)
-	u.wake(now, id)
+func (u *Upstream) GiveBack(now, started time.Time, id Tenant, sentNothing bool) {
+	for _, id := range [...]Tenant{id, Everyone} {
+		if u.scopeOf(id).giveBack(started); sentNothing {
+			u.ceiling(now, id).starts.Refund(now)
+		}
+	}
 }

@@ -1,0 +1,49 @@
+package engine
+
+// A place is that of one key or call in a line.
+type place struct {
+	call func() // when its turn has come
+	flow
+	fresh    bool
+	priority int
+
+	line           *line // that it is parked in, or was last
+	parked, called bool
+	round, arrival uint64
+	index          int
+}
+
+// A flow is whose work it is. Flows take turns.
+type flow struct {
+	controller *controller
+	tenant     string
+}
+
+func (p *place) before(other *place) bool {
+	if p.priority != other.priority {
+		return p.priority > other.priority
+	}
+	return p.round < other.round || p.round == other.round && p.arrival < other.arrival
+}
+
+// places implements heap.Interface.
+type places []*place
+
+func (h places) Len() int           { return len(h) }
+func (h places) Less(i, j int) bool { return h[i].before(h[j]) }
+
+func (h places) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].index, h[j].index = i, j
+}
+
+func (h *places) Push(p any) {
+	p.(*place).index = len(*h)
+	*h = append(*h, p.(*place))
+}
+
+func (h *places) Pop() any {
+	last := len(*h) - 1
+	(*h)[last], *h = nil, (*h)[:last]
+	return nil
+}
