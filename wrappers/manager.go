@@ -25,11 +25,23 @@ import (
 // [reconcile.Request], runs unthrottled and is named in a warning. Manager never
 // sees a controller that was added to mgr itself, or that its owner starts.
 //
+// When the manager starts, one log line names the controllers that are throttled
+// and those that are not.
+//
 // The options apply to every controller. To give one controller more, add it
 // through a second Manager around the first, which inherits the first's options.
 func Manager(t *throttle.Throttle, mgr manager.Manager, opts ...ManagerOption) manager.Manager {
 	if t == nil {
 		return mgr
+	}
+	m := &throttledManager{Manager: mgr, throttle: t}
+	if first, nested := mgr.(*throttledManager); nested && first.throttle == t {
+		*m = *first
+	} else {
+		// The report is a runnable so that it runs whichever manager Start is called
+		// on. Add fails only on a manager that is stopping, and then it is moot.
+		m.coverage = &coverage{log: engine.Of(t).Log, throttled: map[string]bool{}}
+		_ = mgr.Add(m.coverage)
 	}
 	var given managerOptions[reconcile.Request]
 	for _, o := range opts {
@@ -37,19 +49,10 @@ func Manager(t *throttle.Throttle, mgr manager.Manager, opts ...ManagerOption) m
 			o.applyToManager(&given)
 		}
 	}
-	m := &throttledManager{Manager: mgr, throttle: t, log: engine.Of(t).Log, added: &controllerNames{}}
-	first, nested := mgr.(*throttledManager)
-	if nested && first.throttle == t {
-		*m = *first
-	}
-	m.each = slices.Concat(m.each, given.each)
-	m.except = slices.Concat(m.except, given.except)
-
-	if len(given.except) > 0 {
-		// The check is a runnable so that it runs whichever manager Start is called
-		// on. Add fails only on a manager that is stopping, and then it is moot.
-		_ = m.Manager.Add(&exceptCheck{except: given.except, added: m.added, log: m.log})
-	}
+	m.each, m.except = slices.Concat(m.each, given.each), slices.Concat(m.except, given.except)
+	m.coverage.mu.Lock()
+	defer m.coverage.mu.Unlock()
+	m.coverage.except = append(m.coverage.except, given.except...)
 	return m
 }
 
@@ -83,65 +86,55 @@ type throttledManager struct {
 	manager.Manager
 	managerOptions[reconcile.Request]
 	throttle *throttle.Throttle
-	log      logr.Logger
-	added    *controllerNames // shared with the Managers nested around this one
+	coverage *coverage // shared with the Managers nested around this one
 }
 
 // Add changes a controller in place and adds that same value, so the manager
 // still finds its methods for leader election and warm-up.
 func (m *throttledManager) Add(r manager.Runnable) error {
-	c, isController := inspectController(r)
-	if isController {
-		m.wrap(c)
+	c, found := findController(r)
+	if !found {
+		return m.Manager.Add(r)
 	}
+	if !c.isThrottled() && !slices.Contains(m.except, c.name()) {
+		if err := c.throttle(m.throttle, m.each); err != nil {
+			m.coverage.log.Info("A controller is not throttled. Wrap it with wrappers.Controller where it is built, or name it in wrappers.Except",
+				"controller", c.name(), "reason", err.Error())
+		}
+	}
+	m.coverage.record(c.name(), c.isThrottled())
 	return m.Manager.Add(r)
 }
 
-func (m *throttledManager) wrap(c addedController) {
-	name := c.name()
-	m.added.insert(name)
-	if slices.Contains(m.except, name) || c.isThrottled() {
-		return
+// coverage is a runnable that logs which controllers are throttled.
+type coverage struct {
+	log logr.Logger
+
+	mu        sync.Mutex      // controllers can be added to a running manager
+	throttled map[string]bool // has every controller that was added
+	except    []string
+}
+
+func (c *coverage) record(controller string, throttled bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.throttled[controller] = throttled
+}
+
+func (c *coverage) Start(context.Context) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	added := slices.Sorted(maps.Keys(c.throttled))
+	throttled, others := []string{}, []string{} // not nil, which a JSON log shows as null
+	for _, name := range added {
+		if c.throttled[name] {
+			throttled = append(throttled, name)
+		} else {
+			others = append(others, name)
+		}
 	}
-	err := c.throttle(m.throttle, m.each)
-	if err != nil {
-		m.log.Info("A controller is not throttled. Wrap it with wrappers.Controller where it is built, or name it in wrappers.Except",
-			"controller", name, "reason", err.Error())
-	}
-}
-
-// controllerNames is a set that is safe for concurrent use, because controllers
-// can be added to a running manager.
-type controllerNames struct {
-	mu  sync.Mutex
-	set map[string]struct{}
-}
-
-func (n *controllerNames) insert(name string) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.set == nil {
-		n.set = map[string]struct{}{}
-	}
-	n.set[name] = struct{}{}
-}
-
-func (n *controllerNames) sorted() []string {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return slices.Sorted(maps.Keys(n.set))
-}
-
-// exceptCheck warns of the names given to Except that no controller has. A
-// misspelt name would otherwise throttle the controller that it was meant to spare.
-type exceptCheck struct {
-	except []string
-	added  *controllerNames
-	log    logr.Logger
-}
-
-func (c *exceptCheck) Start(context.Context) error {
-	added := c.added.sorted()
+	c.log.Info("Controllers added through wrappers.Manager", "throttled", throttled, "notThrottled", others)
+	// A misspelt name throttles the controller that it was meant to spare.
 	for _, name := range c.except {
 		if !slices.Contains(added, name) {
 			c.log.Info("A name given to wrappers.Except matches no controller so far", "name", name, "nearest", names.Nearest(name, added))
@@ -150,5 +143,5 @@ func (c *exceptCheck) Start(context.Context) error {
 	return nil
 }
 
-// NeedLeaderElection is false so that a standby replica warns too.
-func (*exceptCheck) NeedLeaderElection() bool { return false }
+// NeedLeaderElection is false so that a standby replica reports too.
+func (*coverage) NeedLeaderElection() bool { return false }

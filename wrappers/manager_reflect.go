@@ -2,9 +2,9 @@ package wrappers
 
 import (
 	"errors"
-	"fmt"
 	"reflect"
 
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -17,82 +17,63 @@ import (
 // exported, can be reached only by reflection. All of that is in this file.
 const controllerPackage = "sigs.k8s.io/controller-runtime/pkg/internal/controller"
 
-// addedController is a controller on its way to a manager, not yet started.
-type addedController struct {
-	runnable manager.Runnable
-	// fields is controller-runtime's struct. It is the zero Value if the runnable
-	// is some other implementation of a controller.
-	fields reflect.Value
+// addedController is a controller on its way to a manager, not yet started. Its value
+// is controller-runtime's struct, or some other implementation of a controller.
+type addedController struct{ value reflect.Value }
+
+// findController returns the controller that r is or wraps, of any request type.
+func findController(r manager.Runnable) (addedController, bool) {
+	const depth = 8 // runnables can refer to each other in a circle
+	v := controllerIn(reflect.ValueOf(r), depth)
+	return addedController{v}, v.IsValid()
 }
 
-// inspectController reports whether r is a controller, of any request type.
-func inspectController(r manager.Runnable) (addedController, bool) {
-	v := reflect.ValueOf(r)
-	if !hasControllerMethods(v) {
-		return addedController{}, false
-	}
-	return addedController{runnable: r, fields: controllerStruct(v)}, true
-}
-
-func hasControllerMethods(v reflect.Value) bool {
-	if !v.IsValid() {
-		return false
-	}
-	_, reconciles := v.Type().MethodByName("Reconcile")
-	_, watches := v.Type().MethodByName("Watch")
-	return reconciles && watches
-}
-
-// controllerStruct finds controller-runtime's struct in v. It looks inside a type
-// that embeds a controller, as one does to override NeedLeaderElection.
-func controllerStruct(v reflect.Value) reflect.Value {
-	for v.Kind() == reflect.Pointer || v.Kind() == reflect.Interface {
+// controllerIn looks in the fields that are embedded or are a [manager.Runnable], as in
+// a type that overrides NeedLeaderElection. It returns the zero Value if there is no controller.
+func controllerIn(v reflect.Value, depth int) reflect.Value {
+	if v.Kind() == reflect.Interface {
 		v = v.Elem()
 	}
-	if v.Kind() != reflect.Struct {
-		return reflect.Value{}
-	}
-	if v.Type().PkgPath() == controllerPackage {
-		return v
-	}
-	for i := range v.NumField() {
-		if v.Type().Field(i).Anonymous && hasControllerMethods(v.Field(i)) {
-			return controllerStruct(v.Field(i))
+	if s := reflect.Indirect(v); s.Kind() == reflect.Struct && depth > 0 {
+		if s.Type().PkgPath() == controllerPackage {
+			return s
 		}
+		for i := range s.NumField() {
+			if f := s.Type().Field(i); f.Anonymous || f.Type == reflect.TypeFor[manager.Runnable]() {
+				if inner := controllerIn(s.Field(i), depth-1); inner.IsValid() {
+					return inner
+				}
+			}
+		}
+	}
+	if v.IsValid() && v.MethodByName("Reconcile").IsValid() && v.MethodByName("Watch").IsValid() {
+		return v
 	}
 	return reflect.Value{}
 }
 
-// field returns the named field, or the zero Value if there is none to set.
+// field returns a field of controller-runtime's struct, or the zero Value if there is none.
 func (c addedController) field(name string) reflect.Value {
-	if !c.fields.IsValid() {
+	if c.value.Type().PkgPath() != controllerPackage {
 		return reflect.Value{}
 	}
-	f := c.fields.FieldByName(name)
-	if !f.CanSet() {
-		return reflect.Value{}
-	}
-	return f
+	return c.value.FieldByName(name)
 }
 
-// readField copies the named field into *into, and reports whether there is such
-// a field with that type.
-func readField[T any](c addedController, name string, into *T) bool {
-	f := c.field(name)
-	if !f.IsValid() || f.Type() != reflect.TypeFor[T]() {
-		return false
+// pointerTo returns the address of a field, or nil unless it is a T that can be set.
+func pointerTo[T any](field reflect.Value) (p *T) {
+	if field.CanSet() {
+		p, _ = field.Addr().Interface().(*T)
 	}
-	reflect.ValueOf(into).Elem().Set(f)
-	return true
+	return p
 }
 
 // name returns the controller's name, or else that of its Go type.
 func (c addedController) name() string {
-	var name string
-	if readField(c, "Name", &name) {
-		return name
+	if name := c.field("Name"); name.Kind() == reflect.String {
+		return name.String()
 	}
-	return fmt.Sprintf("%T", c.runnable)
+	return c.value.Type().String()
 }
 
 // throttledReconciler is what Controller and Reconciler return, for any request type.
@@ -102,36 +83,30 @@ func (*reconciler[R]) isThrottledReconciler() {}
 
 func (c addedController) isThrottled() bool {
 	do := c.field("Do")
-	if !do.IsValid() {
-		return false
-	}
-	_, throttled := do.Interface().(throttledReconciler)
-	return throttled
+	return do.Kind() == reflect.Interface && !do.IsNil() && do.Elem().Type().Implements(reflect.TypeFor[throttledReconciler]())
 }
+
+type newQueueFunc = func(string, workqueue.TypedRateLimiter[reconcile.Request]) workqueue.TypedRateLimitingInterface[reconcile.Request]
 
 // throttle passes the controller's reconciler, queue and workers through
 // [Controller]. If it cannot, it changes nothing and says why.
 func (c addedController) throttle(t *throttle.Throttle, opts []Option[reconcile.Request]) error {
-	if !c.fields.IsValid() {
+	do := pointerTo[reconcile.Reconciler](c.field("Do"))
+	newQueue := pointerTo[newQueueFunc](c.field("NewQueue"))
+	workers := pointerTo[int](c.field("MaxConcurrentReconciles"))
+	switch {
+	case c.value.Type().PkgPath() != controllerPackage:
 		return errors.New("it is not a controller that controller-runtime built")
-	}
-	_, takesRequests := c.runnable.(reconcile.Reconciler)
-	if !takesRequests {
+	case !c.value.CanSet():
+		return errors.New("it is in an unexported field of another runnable")
+	case do == nil && c.field("Do").IsValid():
 		return errors.New("its request type is not reconcile.Request")
+	case do == nil || newQueue == nil || workers == nil:
+		return errors.New("its fields are not those of a supported version of controller-runtime")
 	}
 	// The defaults have been applied by now, so NewQueue already builds the kind of
 	// queue that the controller's options or the manager's asked for.
-	var o controller.Options
-	var r reconcile.Reconciler
-	known := readField(c, "Do", &r) &&
-		readField(c, "NewQueue", &o.NewQueue) &&
-		readField(c, "MaxConcurrentReconciles", &o.MaxConcurrentReconciles)
-	if !known {
-		return errors.New("its fields are not those of a supported version of controller-runtime")
-	}
-	o, r = Controller(t, c.name(), o, r, opts...)
-	c.field("Do").Set(reflect.ValueOf(r))
-	c.field("NewQueue").Set(reflect.ValueOf(o.NewQueue))
-	c.field("MaxConcurrentReconciles").SetInt(int64(o.MaxConcurrentReconciles))
+	o, r := Controller(t, c.name(), controller.Options{NewQueue: *newQueue, MaxConcurrentReconciles: *workers}, *do, opts...)
+	*do, *newQueue, *workers = r, o.NewQueue, o.MaxConcurrentReconciles
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -97,11 +98,28 @@ func (r *operatorRig) wantThrottled(want ...string) {
 	equal(r.t, "throttled controllers", fmt.Sprint(got), fmt.Sprint(want))
 }
 
-// wantWarning checks that the log is one line with all the parts, or is empty if none is given.
+// coverageLine begins the line that names the controllers at start-up.
+const coverageLine = "Controllers added through wrappers.Manager"
+
+// wantCoverage checks that there is one such line, and its two lists.
+func (r *operatorRig) wantCoverage(throttled, others string) {
+	r.t.Helper()
+	lists := fmt.Sprintf(`"throttled"=[%s] "notThrottled"=[%s]`, throttled, others)
+	if r.logged(coverageLine) != 1 || r.logged(lists) != 1 {
+		r.t.Errorf("got %q, want one line with %s", r.lines, lists)
+	}
+}
+
+// wantWarning checks that the rest of the log is one line with all the parts, or is empty if none is given.
 func (r *operatorRig) wantWarning(parts ...string) {
 	r.t.Helper()
-	equal(r.t, "lines", r.logged(""), min(len(parts), 1))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	warnings := where(r.lines, func(line string) bool { return !strings.Contains(line, coverageLine) })
+	equal(r.t, "warnings", len(warnings), min(len(parts), 1))
 	for _, part := range parts {
-		equal(r.t, "lines with "+part, r.logged(part), 1)
+		if !strings.Contains(fmt.Sprint(warnings), part) {
+			r.t.Errorf("%q does not mention %s", warnings, part)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package wrappers_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -253,7 +254,7 @@ func TestManagerAndARequestTypeOfItsOwn(t *testing.T) {
 		except  []string
 		warning []string
 	}{
-		"as it is": {warning: []string{"shards"}},
+		"as it is": {warning: []string{"shards", "request type"}},
 		"wrapped":  {wrapped: true},
 		"left out": {except: []string{"shards"}},
 	} {
@@ -282,18 +283,61 @@ func TestManagerAndARequestTypeOfItsOwn(t *testing.T) {
 	}
 }
 
-func TestManagerFindsAnEmbeddedController(t *testing.T) {
-	withOperator(t, throttle.Options{MaxConcurrent: 1}, manager.Options{}, func(t *testing.T, r *operatorRig) {
-		o := workerForEachKey
-		o.Reconciler = r.work("a")
-		o.DefaultFromConfig(r.mgr.GetControllerOptions())
-		c, err := controller.NewUnmanaged("a", o)
-		must(0, errors.Join(err, c.Watch(backlogSource())))
-		must(0, wrappers.Manager(r.Throttle, r.mgr).Add(struct{ controller.Controller }{c}))
+func TestManagerNamesAtStartUpWhatIsThrottledAndWhatIsNot(t *testing.T) {
+	// This replica never leads, and has to report all the same.
+	lock := &rivalLock{}
+	withOperator(t, defaults, manager.Options{LeaderElection: true, LeaderElectionResourceLockInterface: lock}, func(t *testing.T, r *operatorRig) {
+		lock.until = time.Now().Add(time.Hour)
+		first := wrappers.Manager(r.Throttle, r.mgr, wrappers.Except("wrapped"))
+		second := wrappers.Manager(r.Throttle, first, wrappers.Except("spared", "nobody"))
+		r.build(first, "plain", workerForEachKey, r.work("plain"))
+		r.build(first, "wrapped", workerForEachKey, wrappers.Reconciler(r.Throttle, "wrapped", r.work("wrapped")))
+		r.build(second, "nested", workerForEachKey, r.work("nested"))
+		r.build(second, "spared", workerForEachKey, r.work("spared"))
+		equal(t, "lines before the start", r.logged(""), 0)
 		r.run(time.Minute)
-		r.wantFinished("a")
-		equal(t, "most at once", r.mostAtOnce(), 1)
+		r.wantCoverage(`"nested" "plain" "wrapped"`, `"spared"`)
+		r.wantWarning(`"nobody"`)
 	})
+}
+
+// delegate is a runnable that starts another, which it keeps in an exported or an unexported field.
+type delegate struct{ Exported, unexported manager.Runnable }
+
+func (d *delegate) Start(ctx context.Context) error {
+	return cmp.Or(d.Exported, d.unexported).Start(ctx)
+}
+
+func TestManagerFindsAControllerInsideAnotherRunnable(t *testing.T) {
+	type embedding struct{ manager.Runnable }
+	for name, hide := range map[string]func(controller.Controller) manager.Runnable{
+		"embedded Controller": func(c controller.Controller) manager.Runnable { return struct{ controller.Controller }{c} },
+		"embedded Runnable":   func(c controller.Controller) manager.Runnable { return struct{ manager.Runnable }{c} },
+		"several layers":      func(c controller.Controller) manager.Runnable { return &struct{ embedding }{embedding{&embedding{c}}} },
+		"exported field":      func(c controller.Controller) manager.Runnable { return &delegate{Exported: c} },
+		"unexported field":    func(c controller.Controller) manager.Runnable { return &delegate{unexported: c} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withOperator(t, throttle.Options{MaxConcurrent: 1}, manager.Options{}, func(t *testing.T, r *operatorRig) {
+				o := workerForEachKey
+				o.Reconciler = r.work("a")
+				o.DefaultFromConfig(r.mgr.GetControllerOptions())
+				c, err := controller.NewUnmanaged("a", o)
+				must(0, errors.Join(err, c.Watch(backlogSource())))
+				must(0, wrappers.Manager(r.Throttle, r.mgr).Add(hide(c)))
+				r.run(time.Minute)
+				r.wantFinished("a")
+				if name == "unexported field" {
+					r.wantWarning(`"controller"="a"`, name)
+					r.wantCoverage("", `"a"`)
+					return
+				}
+				equal(t, "most at once", r.mostAtOnce(), 1)
+				r.wantWarning()
+				r.wantCoverage(`"a"`, "")
+			})
+		})
+	}
 }
 
 // homeMadeController has a controller's methods, and no controller inside.
@@ -313,7 +357,9 @@ func TestManagerPassesOtherRunnablesThrough(t *testing.T) {
 		})
 		equal(t, "with a nil Throttle", wrappers.Manager(nil, r.mgr), r.mgr)
 		mgr := wrappers.Manager(r.Throttle, r.mgr)
-		must(0, mgr.Add(start))
+		circle := &delegate{Exported: start}
+		circle.unexported = circle
+		must(0, mgr.Add(circle))
 		r.wantWarning()
 		must(0, mgr.Add(homeMadeController{RunnableFunc: start}))
 		r.wantWarning("homeMadeController")

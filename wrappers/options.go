@@ -1,7 +1,6 @@
 package wrappers
 
 import (
-	"cmp"
 	"strings"
 	"time"
 
@@ -71,38 +70,23 @@ func WithTenant[K comparable](tenant func(key K) string) Option[K] {
 	}}
 }
 
-// namespaceOf returns the default for [WithTenant], or nil if keys of type K have no namespace.
-func namespaceOf[K comparable]() func(K) string {
-	var f any
-	switch any(*new(K)).(type) {
+// namespaceOf is the default for [WithTenant].
+func namespaceOf[K comparable](key K) string {
+	switch key := any(key).(type) {
 	case reconcile.Request:
-		f = func(key reconcile.Request) string { return key.Namespace }
+		return key.Namespace
 	case types.NamespacedName:
-		f = func(key types.NamespacedName) string { return key.Namespace }
+		return key.Namespace
 	case cache.ObjectName:
-		f = func(key cache.ObjectName) string { return key.Namespace }
+		return key.Namespace
 	case string:
-		f = func(key string) string { return key[:max(strings.IndexByte(key, '/'), 0)] }
-	case nil: // K is an interface, as in client-go's untyped queues
-		f = func(key K) string {
-			return cmp.Or(namespaceIf[string](key), namespaceIf[reconcile.Request](key),
-				namespaceIf[types.NamespacedName](key), namespaceIf[cache.ObjectName](key))
-		}
-	}
-	namespace, _ := f.(func(K) string)
-	return namespace
-}
-
-// namespaceIf returns the namespace of a key that is a T.
-func namespaceIf[T, K comparable](key K) string {
-	if typed, ok := any(key).(T); ok {
-		return namespaceOf[T]()(typed)
+		return key[:max(strings.IndexByte(key, '/'), 0)]
 	}
 	return ""
 }
 
 func hooks[K comparable](opts []Option[K]) (h engine.Hooks[K]) {
-	h.Tenant = namespaceOf[K]()
+	h.Tenant = namespaceOf[K]
 	for _, o := range opts {
 		if o.apply != nil {
 			o.apply(&h)
