@@ -97,7 +97,7 @@ type Options struct {
 	// runs on a goroutine of its own, so a slow one delays only its next call.
 	OnStateChange func(UpstreamStatus)
 
-	flagged uint64   // bit i is set once a flag has given settings[i]
+	flagged uint64   // bit i is set once a flag has given the setting at index i
 	unknown []string // variables that name no setting, for New or Update to log
 }
 

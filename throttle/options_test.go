@@ -20,6 +20,8 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+var settings = new(Options).settings()
+
 func flags(o *Options) *flag.FlagSet {
 	fs := flag.NewFlagSet("test", flag.ContinueOnError)
 	fs.SetOutput(io.Discard)
@@ -79,6 +81,10 @@ func TestValuesAsPeopleTypeThem(t *testing.T) {
 			"pool:workers=5,host:upstream=localhost:5000,pool:pause=200ms,",
 		}, Options{Controllers: map[string]ControllerOptions{"pool": {Workers: 5, Pause: 200 * time.Millisecond}, "host": {Upstream: "localhost:5000"}}}},
 		{"THROTTLE_UPSTREAM", []string{"[::1]:5000:qps=2,burst=3"}, Options{Upstreams: map[string]UpstreamOptions{"[::1]:5000": {QPS: 2, Burst: 3}}}},
+		{"THROTTLE_UPSTREAM", []string{
+			"*.cloud.example:max-in-flight=10,tenant-qps=2;*:reserve=20%",
+			"- *.cloud.example: Max-In-Flight = 10, TENANT-QPS=2.0\n\n- '*': reserve = 20 %\n",
+		}, Options{Upstreams: map[string]UpstreamOptions{"*.cloud.example": {MaxInFlight: 10, TenantQPS: 2}, "*": {Reserve: 0.2}}}},
 		{"THROTTLE_BREAKER_PATTERNS", []string{"a{1,2};b\r\nc\r\n"}, Options{BreakerPatterns: []string{"a{1,2};b", "c"}}},
 	} {
 		for _, value := range c.values {
@@ -100,6 +106,9 @@ func TestABadValueNamesTheSettingTheValueAndAnExample(t *testing.T) {
 		"max-concurrent":   {"-1", "1.5", "1,000", "99999999999999999999", "0x10"},
 		"qps":              {"1,5", "NaN", "Inf", "-0.1", "5/s", "1e999"},
 		"breaker-disabled": {"maybe"},
+		"observe":          {"dry-run"},
+		"min-interval":     {"10", "-10s"},
+		"error-backoff":    {"30", "-30s"},
 		"controller":       {"pool", "workers=5", "pool:worker=5", "pool:pause=5", "pool:workers=-1", ":workers=1"},
 		"upstream":         {"quay.io:5", "quay.io:qps=1,5", "quay.io:qps=NaN"},
 		"breaker-patterns": {"(", "x*"},
@@ -115,6 +124,87 @@ func TestABadValueNamesTheSettingTheValueAndAnExample(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestABadFieldOfAListSaysWhatIsWrong(t *testing.T) {
+	for arg, cause := range map[string]string{
+		"upstream=h:max-in-flight=-1":     `max-in-flight of "h" must not be negative`,
+		"upstream=h:max-in-flight=1.5":    `max-in-flight of "h" must be a whole number`,
+		"upstream=h:maxinflight=1":        `"maxinflight" is not one of burst, max-in-flight, qps, reserve, tenant-qps`,
+		"upstream=h:tenant-qps=2/s":       `tenant-qps of "h" must be a number per second`,
+		"upstream=h:tenant-qps=-2":        `tenant-qps of "h" must not be negative`,
+		"upstream=h:reserve=20":           `reserve of "h" must be a percentage`,
+		"upstream=h:reserve=0.2":          `reserve of "h" must be a percentage`,
+		"upstream=h:reserve=100%":         `reserve of "h" must be at least 0% and under 100%`,
+		"upstream=h:reserve=-5%":          `reserve of "h" must be at least 0% and under 100%`,
+		"upstream=h:reserve=NaN%":         `reserve of "h" must be at least 0% and under 100%`,
+		"upstream=*cloud.example:qps=5":   `"*cloud.example" must have a "*" only in place of whole labels`,
+		"upstream=**.cloud.example:qps=5": `must have a "*" only in place of whole labels`,
+		"upstream=localhost:*:qps=5":      `"localhost:*" must have a "*" only in place of whole labels`,
+		"controller=*:pause=1s":           "patterns are for throttle-upstream only",
+		"controller=a:min-interval=10":    `min-interval of "a" must be a number with a unit`,
+		"controller=a:error-backoff=-1s":  `error-backoff of "a" must not be negative`,
+	} {
+		mentions(t, flags(&Options{}).Parse([]string{"--throttle-" + arg}), cause)
+	}
+	_, err := New(Options{MinInterval: -1, ErrorBackoff: -1, Upstreams: map[string]UpstreamOptions{"h": {MaxInFlight: -1, TenantQPS: math.Inf(1), Reserve: 20}}})
+	mentions(t, err, "throttle-min-interval", "throttle-error-backoff", `max-in-flight of "h"`, `tenant-qps of "h"`, `reserve of "h"`)
+}
+
+func TestABurstWithNoRateIsRefused(t *testing.T) {
+	running, err := New(Options{Registerer: prometheus.NewRegistry()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for args, cause := range map[string]string{
+		"--throttle-burst=5":                                          "throttle-burst has no effect without throttle-qps",
+		"--throttle-burst=5 --throttle-upstream=h:qps=1":              "throttle-burst has no effect without throttle-qps",
+		"--throttle-upstream=h:burst=5":                               `burst of "h" has no effect without qps`,
+		"--throttle-upstream=h:burst=5,tenant-qps=1 --throttle-qps=1": `burst of "h" has no effect without qps`,
+	} {
+		var o Options
+		if err := flags(&o).Parse(strings.Fields(args)); err != nil {
+			t.Fatal(err)
+		}
+		_, err := New(o)
+		mentions(t, err, cause)
+		mentions(t, running.Update(o), cause)
+	}
+}
+
+func TestRepeatedFlagsAddUpToOneList(t *testing.T) {
+	o := Options{Upstreams: map[string]UpstreamOptions{"from code": {QPS: 1}}}
+	fs := flags(&o)
+	if err := fs.Parse([]string{
+		"--throttle-upstream=h:burst=5", "--throttle-upstream=*:qps=1", "--throttle-upstream=h:qps=2",
+		"--throttle-breaker-patterns=spent", "--throttle-breaker-patterns=used up",
+	}); err != nil {
+		t.Fatal(err)
+	}
+	mentions(t, fs.Set("throttle-upstream", "qps=3"), "not of the form name:key=value")
+	same(t, o, Options{Upstreams: map[string]UpstreamOptions{"h": {QPS: 2, Burst: 5}, "*": {QPS: 1}}, BreakerPatterns: []string{"spent", "used up"}})
+}
+
+func TestBindCoreFlagsLeavesOutOnlyTheCacheAndTheLogger(t *testing.T) {
+	var o Options
+	core := flag.NewFlagSet("test", flag.ContinueOnError)
+	o.BindCoreFlags(core)
+	var missing []string
+	flags(&Options{}).VisitAll(func(f *flag.Flag) {
+		if core.Lookup(f.Name) == nil {
+			missing = append(missing, strings.TrimPrefix(f.Name, "throttle-"))
+		}
+	})
+	want := "cache-failure-ttl cache-fetch-timeout cache-size cache-stale-limit cache-tag-ttl log-repeat-disabled log-repeat-window"
+	if got := strings.Join(missing, " "); got != want {
+		t.Errorf("left out %s, want %s", got, want)
+	}
+	t.Setenv("THROTTLE_QPS", "7")
+	t.Setenv("THROTTLE_CACHE_SIZE", "50")
+	if err := errors.Join(core.Parse([]string{"--throttle-observe", "--throttle-qps=2"}), o.LoadEnv()); err != nil {
+		t.Fatal(err)
+	}
+	same(t, o, Options{Observe: true, QPS: 2, CacheSize: 50})
 }
 
 func TestAllFaultsComeAtOnce(t *testing.T) {
@@ -153,10 +243,10 @@ func TestAURLInASettingIsRefusedWithoutItsCredentials(t *testing.T) {
 func TestValuesThatCannotMeanWhatTheySeemToAreRefused(t *testing.T) {
 	_, err := Options{}.WithData(map[string]string{
 		"THROTTLE_CONTROLLER":       "a:upstream=aws b:pause=1s",
-		"THROTTLE_UPSTREAM":         "*.quay.io:qps=5",
+		"THROTTLE_UPSTREAM":         "quay*.io:qps=5",
 		"THROTTLE_BREAKER_PATTERNS": ".+",
 	})
-	mentions(t, err, `upstream of "a" must have no`, `"*.quay.io" must have no`, "would match every error")
+	mentions(t, err, `upstream of "a" must have no`, `"quay*.io" must have a "*" only`, "would match every error")
 }
 
 func TestAFlagBeatsItsVariableWhicheverIsReadFirst(t *testing.T) {
@@ -234,7 +324,7 @@ func FuzzSettings(f *testing.F) {
 		o, err := Options{}.WithData(map[string]string{s.variable(): value})
 		if err != nil {
 			mentions(t, err, s.variable(), s.example)
-		} else if err := o.validate(); err != nil {
+		} else if err := o.validate(); err != nil && !strings.Contains(err.Error(), "has no effect without") { // another source may give the qps
 			t.Errorf("%q was read, and is not valid: %v", value, err)
 		}
 	})

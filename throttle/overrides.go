@@ -6,49 +6,29 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
 )
 
-// attribute is one key=value of an override.
-type attribute[T any] struct {
-	set    func(*T, string) error
-	check  func(T) error
-	format func(T) string // "" for zero
-}
-
-func attributeOf[T any, V comparable](k kind[V], at func(*T) *V) attribute[T] {
-	return attribute[T]{
-		set: func(o *T, text string) (err error) {
-			*at(o), err = k.parse(text)
-			return err
-		},
-		check: func(o T) error { return k.check(*at(&o)) },
-		format: func(o T) string {
-			if v := *at(&o); v != *new(V) {
-				return k.format(v)
-			}
-			return ""
-		},
+var controllerOverrides = overrides(plainNames.check, func(c *ControllerOptions) map[string]value {
+	return map[string]value{
+		"workers":       counts.at(&c.Workers),
+		"pause":         durations.at(&c.Pause),
+		"min-interval":  durations.at(&c.MinInterval),
+		"error-backoff": durations.at(&c.ErrorBackoff),
+		"upstream":      plainNames.at(&c.Upstream),
 	}
-}
+})
 
-var controllerOverrides = overrides(map[string]attribute[ControllerOptions]{
-	"workers":       attributeOf(counts, func(c *ControllerOptions) *int { return &c.Workers }),
-	"pause":         attributeOf(durations, func(c *ControllerOptions) *time.Duration { return &c.Pause }),
-	"min-interval":  attributeOf(durations, func(c *ControllerOptions) *time.Duration { return &c.MinInterval }),
-	"error-backoff": attributeOf(durations, func(c *ControllerOptions) *time.Duration { return &c.ErrorBackoff }),
-	"upstream":      attributeOf(plainNames, func(c *ControllerOptions) *string { return &c.Upstream }),
-}, plainNames.check)
-
-var upstreamCeilings = overrides(map[string]attribute[UpstreamOptions]{
-	"qps":           attributeOf(rates, func(u *UpstreamOptions) *float64 { return &u.QPS }),
-	"burst":         attributeOf(counts, func(u *UpstreamOptions) *int { return &u.Burst }),
-	"max-in-flight": attributeOf(counts, func(u *UpstreamOptions) *int { return &u.MaxInFlight }),
-	"tenant-qps":    attributeOf(rates, func(u *UpstreamOptions) *float64 { return &u.TenantQPS }),
-	"reserve":       attributeOf(shares, func(u *UpstreamOptions) *float64 { return &u.Reserve }),
-}, checkPattern)
+var upstreamCeilings = overrides(checkPattern, func(u *UpstreamOptions) map[string]value {
+	return map[string]value{
+		"qps":           rates.at(&u.QPS),
+		"burst":         counts.at(&u.Burst),
+		"max-in-flight": counts.at(&u.MaxInFlight),
+		"tenant-qps":    rates.at(&u.TenantQPS),
+		"reserve":       shares.at(&u.Reserve),
+	}
+})
 
 var errNotAName = fmt.Errorf("must be a name or a host, not a URL, in at most %d bytes of UTF-8", names.MaxLength)
 
@@ -67,25 +47,25 @@ var plainNames = kind[string]{
 
 // checkPattern accepts a name in which stars stand for whole labels.
 func checkPattern(name string) error {
-	host, _, _ := strings.Cut(name, ":")
+	host, port, _ := strings.Cut(name, ":")
 	for label := range strings.SplitSeq(host, ".") {
-		if label != "*" && strings.Contains(label, "*") {
+		if label != "*" && strings.Contains(label, "*") || strings.Contains(port, "*") {
 			return errors.New(`must have a "*" only in place of whole labels, as in *.cloud.example`)
 		}
 	}
-	return plainNames.check(strings.ReplaceAll(host, "*", "x") + name[len(host):])
+	return plainNames.check(strings.ReplaceAll(name, "*", "x"))
 }
 
 // overrides is the kind of a list such as "a:x=1,y=2;b:x=3".
-func overrides[T any](attributes map[string]attribute[T], checkName func(string) error) kind[map[string]T] {
-	t := overrideTable[T]{attributes, slices.Sorted(maps.Keys(attributes)), checkName}
-	return kind[map[string]T]{name: "list", parse: t.parse, check: t.check, format: t.format, merge: t.merge}
+func overrides[T any](checkName func(string) error, fields func(*T) map[string]value) kind[map[string]T] {
+	t := overrideTable[T]{checkName, fields, slices.Sorted(maps.Keys(fields(new(T))))}
+	return kind[map[string]T]{name: "list", parse: t.parse, check: t.check, format: t.format, list: true}
 }
 
 type overrideTable[T any] struct {
-	attributes map[string]attribute[T]
-	keys       []string
-	checkName  func(string) error
+	checkName func(string) error
+	fields    func(*T) map[string]value
+	keys      []string // those of fields, sorted
 }
 
 func (t overrideTable[T]) parse(text string) (map[string]T, error) {
@@ -107,24 +87,20 @@ func (t overrideTable[T]) parse(text string) (map[string]T, error) {
 			name, key = tidy(key[:i]), key[i+1:]
 		}
 		key = strings.ToLower(tidy(key))
-		attribute, known := t.attributes[key]
 		switch {
 		case name == "" || !assigns:
 			faults = append(faults, fmt.Errorf("%s is not of the form name:key=value", quote(part)))
-		case !known:
+		case !slices.Contains(t.keys, key):
 			faults = append(faults, fmt.Errorf("%s is not one of %s", quote(key), strings.Join(t.keys, ", ")))
 		default:
 			o := all[name]
-			if err := attribute.set(&o, tidy(value)); err != nil {
+			if err := t.fields(&o)[key].set(tidy(value)); err != nil {
 				faults = append(faults, fmt.Errorf("%s of %s %w", key, quote(name), err))
 			}
 			all[name] = o
 		}
 	}
-	if len(faults) > 0 {
-		return nil, errors.Join(append(faults, t.check(all))...)
-	}
-	return all, nil
+	return all, errors.Join(faults...)
 }
 
 func (t overrideTable[T]) check(all map[string]T) error {
@@ -135,8 +111,9 @@ func (t overrideTable[T]) check(all map[string]T) error {
 		} else if err := t.checkName(name); err != nil {
 			faults = append(faults, fmt.Errorf("%s %w", quote(name), err))
 		}
+		o := all[name]
 		for _, key := range t.keys {
-			if err := t.attributes[key].check(all[name]); err != nil {
+			if err := t.fields(&o)[key].check(); err != nil {
 				faults = append(faults, fmt.Errorf("%s of %s %w", key, quote(name), err))
 			}
 		}
@@ -148,28 +125,13 @@ func (t overrideTable[T]) format(all map[string]T) string {
 	var list []string
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		var pairs []string
+		o := all[name]
 		for _, key := range t.keys {
-			if value := t.attributes[key].format(all[name]); value != "" {
+			if value := t.fields(&o)[key].format(); value != "" {
 				pairs = append(pairs, key+"="+value)
 			}
 		}
 		list = append(list, name+":"+strings.Join(pairs, ","))
 	}
 	return strings.Join(list, ";")
-}
-
-// merge lets a later flag add to what an earlier one said of the same name.
-func (t overrideTable[T]) merge(earlier, later map[string]T) map[string]T {
-	all := map[string]T{}
-	maps.Copy(all, earlier)
-	for name, addition := range later {
-		o := all[name]
-		for _, a := range t.attributes {
-			if value := a.format(addition); value != "" {
-				_ = a.set(&o, value) // cannot fail on a formatted value
-			}
-		}
-		all[name] = o
-	}
-	return all
 }

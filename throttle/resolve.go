@@ -20,9 +20,9 @@ import (
 // validate returns every fault of the options.
 func (o *Options) validate() error {
 	var faults []error
-	for _, s := range settings {
-		if err := s.field.check(o); err != nil {
-			faults = append(faults, s.fault(s.flag(), s.field.format(o), err))
+	for _, s := range o.settings() {
+		if err := s.check(); err != nil {
+			faults = append(faults, s.fault(s.flag(), s.format(), err))
 		}
 	}
 	if shortest, longest := o.BreakerMinCooldown, o.BreakerMaxCooldown; longest > 0 && shortest > longest {
@@ -118,12 +118,9 @@ func (o *Options) upstreams() (entries []engine.UpstreamEntry) {
 // fixed returns the values that only a restart can change, by setting.
 func (o *Options) fixed() map[string]string {
 	values := map[string]string{}
-	for _, s := range settings {
-		if !s.restart {
-			continue
-		}
-		if values[s.flag()] = s.field.format(o); values[s.flag()] == s.field.format(&Options{}) {
-			values[s.flag()] = s.fallback
+	for _, s := range o.settings() {
+		if s.restart {
+			values[s.flag()] = cmp.Or(s.format(), s.fallback)
 		}
 	}
 	for name, c := range o.Controllers {

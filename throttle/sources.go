@@ -23,52 +23,55 @@ func (o *Options) BindFlags(fs *flag.FlagSet) { o.bind(fs, true) }
 func (o *Options) BindCoreFlags(fs *flag.FlagSet) { o.bind(fs, false) }
 
 func (o *Options) bind(fs *flag.FlagSet, all bool) {
-	for i, s := range settings {
+	for i, s := range o.settings() {
 		if !all && (strings.HasPrefix(s.name, "cache-") || strings.HasPrefix(s.name, "log-")) {
 			continue
 		}
 		// Package flag takes the word in backquotes for the kind of value.
-		usage := fmt.Sprintf("%s. Default: %s. Variable: %s=`%s`.", s.usage, s.fallback, s.variable(), s.field.kind)
-		if s.field.kind == switches.name {
+		usage := fmt.Sprintf("%s. Default: %s. Variable: %s=`%s`.", s.usage, s.fallback, s.variable(), s.kind)
+		if s.kind == switches.name {
 			usage = fmt.Sprintf("%s. Variable: %s=true.", s.usage, s.variable())
 		}
-		fs.Var(&flagValue{o, i}, s.flag(), usage)
+		fs.Var(&flagValue{setting: s, options: o, bit: 1 << i}, s.flag(), usage)
 	}
 }
 
 // flagValue records by itself that it was set, since flag.Visit does not see a
 // flag that pflag has parsed.
 type flagValue struct {
-	o     *Options
-	index int
+	setting
+	options *Options
+	bit     uint64
+	given   string // the values so far, one to a line
 }
 
 func (v *flagValue) Set(text string) error {
-	s, bit := settings[v.index], uint64(1)<<v.index
 	if text = tidy(text); text == "" {
 		return nil
 	}
-	if err := s.field.set(v.o, text, v.o.flagged&bit != 0); err != nil {
-		return s.fault("--"+s.flag(), text, err)
+	// Each value of a repeated flag has to be valid by itself.
+	err := v.set(text)
+	if err == nil && v.list {
+		v.given += text + "\n"
+		err = v.set(v.given)
 	}
-	v.o.flagged |= bit
+	if err != nil {
+		return v.fault("--"+v.flag(), text, err)
+	}
+	v.options.flagged |= v.bit
 	return nil
 }
 
 func (v *flagValue) String() string {
-	if v.o == nil { // package flag makes a zero value to compare with
+	if v.options == nil { // package flag makes a zero value to compare with
 		return ""
 	}
-	f := settings[v.index].field
-	if text := f.format(v.o); text != f.format(&Options{}) {
-		return text
-	}
-	return ""
+	return v.format()
 }
 
-func (v *flagValue) Type() string { return settings[v.index].field.kind }
+func (v *flagValue) Type() string { return v.kind }
 
-func (v *flagValue) IsBoolFlag() bool { return v.Type() == switches.name }
+func (v *flagValue) IsBoolFlag() bool { return v.kind == switches.name }
 
 // LoadEnv reads a variable THROTTLE_NAME for each setting. A flag beats its
 // variable, whichever is read first, and an empty variable counts as unset.
@@ -76,17 +79,14 @@ func (v *flagValue) IsBoolFlag() bool { return v.Type() == switches.name }
 // The error lists every bad value, and o is then unchanged. An unknown variable
 // is only a warning, logged by [New], because Kubernetes injects variables that
 // are named after Services.
-func (o *Options) LoadEnv() error {
+func (o *Options) LoadEnv() (err error) {
 	variables := map[string]string{}
 	for _, pair := range os.Environ() {
 		if name, value, _ := strings.Cut(pair, "="); strings.HasPrefix(name, variablePrefix) {
 			variables[name] = value
 		}
 	}
-	loaded, err := o.load(variables, o.flagged)
-	if err == nil {
-		*o = loaded
-	}
+	*o, err = o.load(variables, o.flagged)
 	return err
 }
 
@@ -100,20 +100,20 @@ func (o Options) WithData(data map[string]string) (Options, error) {
 }
 
 // load returns a copy of o with the given variables, except those whose bit is
-// set in keep, which are only checked.
+// set in keep, which are only checked. With an error it returns o as it is.
 func (o Options) load(variables map[string]string, keep uint64) (Options, error) {
 	loaded, rest := o, maps.Clone(variables)
 	var faults []error
-	for i, s := range settings {
-		text, into := tidy(rest[s.variable()]), &loaded
+	for i, s := range loaded.settings() {
+		text := tidy(rest[s.variable()])
 		delete(rest, s.variable())
 		if text == "" {
 			continue
 		}
 		if keep&(1<<i) != 0 {
-			into = &Options{}
+			s = new(Options).settings()[i]
 		}
-		if err := s.field.set(into, text, false); err != nil {
+		if err := s.set(text); err != nil {
 			faults = append(faults, s.fault(s.variable(), text, err))
 		}
 	}
@@ -125,12 +125,12 @@ func (o Options) load(variables map[string]string, keep uint64) (Options, error)
 }
 
 // warnUnknown logs names and never values, which could be anything.
-func warnUnknown(log logr.Logger, unknown []string) {
+func (o *Options) warnUnknown(log logr.Logger) {
 	var known []string
-	for _, s := range settings {
+	for _, s := range o.settings() {
 		known = append(known, s.variable())
 	}
-	for _, name := range unknown {
+	for _, name := range o.unknown {
 		log.Info("Ignoring a variable that names no setting", "variable", name, "nearest", names.Nearest(name, known))
 	}
 }

@@ -43,7 +43,7 @@ func New(o Options) (*Throttle, error) {
 	if err != nil {
 		return nil, err
 	}
-	warnUnknown(o.Logger, o.unknown)
+	o.warnUnknown(o.Logger)
 	e := engine.New(o.resolve(), o.Logger, m, o.OnStateChange)
 	return &Throttle{handle: e.Handle(), fixed: o.fixed(), matcher: o.BreakerMatcher}, nil
 }
@@ -62,7 +62,7 @@ func (t *Throttle) Update(o Options) error {
 		return fmt.Errorf("update refused: %w", err)
 	}
 	e := engine.Of(t)
-	warnUnknown(e.Log, o.unknown)
+	o.warnUnknown(e.Log)
 	o.BreakerMatcher = t.matcher
 	e.Configure(o.resolve())
 	return nil

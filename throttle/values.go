@@ -5,66 +5,52 @@ import (
 	"fmt"
 	"math"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 )
 
-const (
-	maxText  = 64 << 10 // bytes in one value
-	maxCount = 1_000_000
-)
+const maxText = 64 << 10 // bytes in one value
 
 // kind is how values of one type are read, checked and written.
 type kind[T any] struct {
 	name   string // as pflag shows it
 	parse  func(string) (T, error)
-	check  func(T) error // may be nil
+	check  func(T) error
 	format func(T) string
-	merge  func(earlier, later T) T // for a flag that can be repeated; may be nil
+	list   bool // whether a repeated flag adds to the value
 }
 
-// field is a kind bound to one field of Options.
-type field struct {
+// value is a kind bound to one field.
+type value struct {
 	kind   string
-	set    func(o *Options, text string, repeated bool) error
-	check  func(*Options) error
-	format func(*Options) string
+	list   bool
+	set    func(text string) error // leaves the field alone if it fails
+	check  func() error
+	format func() string // "" for zero
 }
 
-func (k kind[T]) read(text string) (T, error) {
-	v, err := k.parse(text)
-	if err == nil && k.check != nil {
-		err = k.check(v)
-	}
-	return v, err
-}
-
-func (k kind[T]) of(at func(*Options) *T) field {
-	return field{
+func (k kind[T]) at(field *T) value {
+	return value{
 		kind: k.name,
-		set: func(o *Options, text string, repeated bool) error {
+		list: k.list,
+		set: func(text string) error {
 			if len(text) > maxText {
 				return fmt.Errorf("longer than %d bytes", maxText)
 			}
-			v, err := k.read(text)
-			if err != nil {
-				return err
+			v, err := k.parse(text)
+			if err = errors.Join(err, k.check(v)); err == nil {
+				*field = v
 			}
-			if repeated && k.merge != nil {
-				v = k.merge(*at(o), v)
-			}
-			*at(o) = v
-			return nil
+			return err
 		},
-		check: func(o *Options) error {
-			if k.check == nil {
-				return nil
+		check: func() error { return k.check(*field) },
+		format: func() string {
+			if text := k.format(*field); text != k.format(*new(T)) {
+				return text
 			}
-			return k.check(*at(o))
+			return ""
 		},
-		format: func(o *Options) string { return k.format(*at(o)) },
 	}
 }
 
@@ -81,7 +67,18 @@ func tidy(text string) string {
 	return text
 }
 
-var errNegative = errors.New("must not be negative")
+// upTo returns a check that a number is from zero to most, which the error spells as limit.
+func upTo[T time.Duration | int | float64](most T, limit string) func(T) error {
+	return func(v T) error {
+		switch {
+		case v < 0:
+			return errors.New("must not be negative")
+		case v <= most: // NaN is not
+			return nil
+		}
+		return errors.New("must be " + limit)
+	}
+}
 
 var durations = kind[time.Duration]{
 	name: "duration",
@@ -92,15 +89,7 @@ var durations = kind[time.Duration]{
 		}
 		return d, nil
 	},
-	check: func(d time.Duration) error {
-		const longest = 365 * 24 * time.Hour
-		if d < 0 {
-			return errNegative
-		} else if d > longest {
-			return errors.New("must be at most a year")
-		}
-		return nil
-	},
+	check:  upTo(365*24*time.Hour, "at most a year"),
 	format: formatDuration,
 }
 
@@ -127,14 +116,7 @@ var counts = kind[int]{
 		}
 		return n, nil // if out of range, n is the nearest int, which check refuses
 	},
-	check: func(n int) error {
-		if n < 0 {
-			return errNegative
-		} else if n > maxCount {
-			return fmt.Errorf("must be at most %d", maxCount)
-		}
-		return nil
-	},
+	check:  upTo(1_000_000, "at most 1000000"),
 	format: strconv.Itoa,
 }
 
@@ -147,14 +129,7 @@ var rates = kind[float64]{
 		}
 		return f, nil
 	},
-	check: func(f float64) error {
-		if math.IsNaN(f) || math.IsInf(f, 0) {
-			return errors.New("must be a finite number")
-		} else if f < 0 {
-			return errNegative
-		}
-		return nil
-	},
+	check:  upTo(math.MaxFloat64, "a finite number"),
 	format: func(f float64) string { return strconv.FormatFloat(f, 'g', -1, 64) },
 }
 
@@ -188,6 +163,7 @@ var switches = kind[bool]{
 		}
 		return false, errors.New("must be true or false")
 	},
+	check:  func(bool) error { return nil },
 	format: strconv.FormatBool,
 }
 
@@ -206,7 +182,7 @@ var patterns = kind[[]string]{
 		return err
 	},
 	format: func(list []string) string { return strings.Join(list, "\n") },
-	merge:  func(a, b []string) []string { return slices.Concat(a, b) },
+	list:   true,
 }
 
 func compile(list []string) ([]*regexp.Regexp, error) {
