@@ -23,8 +23,11 @@ type grpcStatus interface {
 // without that detail they are left to the text.
 func grpcRetryDelay(err reflect.Value) (time.Duration, bool) {
 	const resourceExhausted, unavailable = 8, 14
-	wrapper := callGetter(err.MethodByName("GRPCStatus"))
-	status, ok := callGetter(wrapper.MethodByName("Proto")).Interface().(grpcStatus)
+	getter := err.MethodByName("GRPCStatus")
+	if !getter.IsValid() {
+		return 0, false
+	}
+	status, ok := orZero(func() any { return getter.Call(nil)[0].MethodByName("Proto").Call(nil)[0].Interface() }).(grpcStatus)
 	if !ok || status.GetCode() != resourceExhausted && status.GetCode() != unavailable {
 		return 0, false
 	}
@@ -38,14 +41,4 @@ func grpcRetryDelay(err reflect.Value) (time.Duration, bool) {
 		}
 	}
 	return 0, false
-}
-
-// callGetter returns what a method returns, or an empty struct if there is no such
-// getter. Callers look it up themselves, since a method name that is not a constant
-// makes the linker keep every method.
-func callGetter(method reflect.Value) reflect.Value {
-	if !method.IsValid() || method.Type().NumIn() != 0 || method.Type().NumOut() != 1 {
-		return reflect.ValueOf(struct{}{})
-	}
-	return method.Call(nil)[0]
 }

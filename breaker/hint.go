@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 )
 
 // hintLead matches the words before a hint. "Retrying in" is left out, since it
@@ -24,9 +23,9 @@ var hintLead = regexp.MustCompile(`(?i)(?:(?:^|[\s{(\[,:])(?:` + strings.Join([]
 func findHints(statement string) (span, date time.Duration) {
 	const longestHint = 96 // bytes
 	for _, m := range hintLead.FindAllStringSubmatchIndex(statement, -1) {
-		unit := time.Second
+		unit := "s"
 		if m[2] >= 0 {
-			unit = time.Millisecond
+			unit = "ms"
 		}
 		rest := statement[m[1]:min(m[1]+longestHint, len(statement))]
 		if t, ok := parseDate(rest); ok {
@@ -60,8 +59,8 @@ func parseDate(s string) (time.Time, bool) {
 }
 
 var (
-	// One part of "1m30s", "1 hour and 5 minutes" or "(10) seconds".
-	spanPart = regexp.MustCompile(`^(?:,? (?:and )?)?(\d+(?:\.\d+)?)\)? ?(?i:(ns|[uµμ]s|ms|[smhd])|(millisecond|sec|second|min|minute|hr|hour|day)s?)(?:$|[^\pL-])`)
+	// One part of "1m30s", "1 hour and 5 minutes" or "(10) seconds", and what follows it.
+	spanPart = regexp.MustCompile(`^(?:,? (?:and )?)?(\d+(?:\.\d+)?)\)? ?(?i:(ns|[uµμ]s|ms|[smhd])|(millisecond|sec|second|min|minute|hr|hour|day)s?)($|[^\pL-].*)`)
 	// A number that counts nothing else, as it does in "after 3 attempts".
 	bareNumber = regexp.MustCompile(`^(\d+(?:\.\d+)?)(?:$|[.:](?:\s|$)|[,;)\]}\r\n]| [^a-zA-Z0-9]| [\w-]+[=:])`)
 	// As .NET writes a span. Any other hour may be a time of day.
@@ -76,24 +75,18 @@ var (
 )
 
 // parseSpan parses the span that s begins with, or returns zero.
-func parseSpan(s string, bareUnit time.Duration) time.Duration {
+func parseSpan(s, bareUnit string) time.Duration {
 	s = clockSpan.ReplaceAllString(s, "${1}m${2}s")
+	if m := bareNumber.FindStringSubmatch(s); m != nil && !spanPart.MatchString(s) {
+		s = m[1] + bareUnit
+	}
 	var total float64
-	add := func(number string, unit time.Duration) {
-		n, _ := strconv.ParseFloat(number, 64) // it has matched as a number
-		total += n * float64(unit)
-	}
-	for m := spanPart.FindStringSubmatch(s); m != nil; m = spanPart.FindStringSubmatch(s) {
-		add(m[1], spanUnits[strings.ToLower(m[2]+m[3])])
-		s = s[len(strings.TrimRightFunc(m[0], isNoLetter)):]
-	}
-	if m := bareNumber.FindStringSubmatch(s); m != nil && total == 0 {
-		add(m[1], bareUnit)
+	for m := spanPart.FindStringSubmatch(s); m != nil; m = spanPart.FindStringSubmatch(m[4]) {
+		n, _ := strconv.ParseFloat(m[1], 64) // it has matched as a number
+		total += n * float64(spanUnits[strings.ToLower(m[2]+m[3])])
 	}
 	return time.Duration(min(math.Round(total), float64(longestSpan)))
 }
 
 // longestSpan keeps a hint from overflowing.
 const longestSpan = 100 * 365 * 24 * time.Hour
-
-func isNoLetter(c rune) bool { return !unicode.IsLetter(c) }

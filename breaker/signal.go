@@ -31,9 +31,7 @@ type RefusedError struct {
 	Upstream string
 }
 
-const (
-	refusedPrefix = "held back to respect the rate limit of upstream "
-)
+const refusedPrefix = "held back to respect the rate limit of upstream "
 
 func (e *RefusedError) Error() string {
 	return refusedPrefix + strconv.Quote(e.Upstream)

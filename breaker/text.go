@@ -50,11 +50,6 @@ func readText(text string) finding {
 	return f
 }
 
-// saysOtherCause reports whether a message gives another reason for its 429.
-func saysOtherCause(text string) bool {
-	return otherCauses.MatchString(normalize(hideValues(text)))
-}
-
 // flattenedRefusal matches a RefusedError's message, also if it was quoted again.
 var flattenedRefusal = regexp.MustCompile(refusedPrefix + `(?:("(?:[^"\\]|\\.)*")|\\+"([^"\\]*)\\+")?`)
 

@@ -31,18 +31,17 @@ func (w *treeWalk) inspect(f *finding, err error) {
 const halfOpenText = "too many requests"
 
 func (w *treeWalk) inspectStatus(f *finding, s metav1.Status) {
-	status := int(s.Code)
-	if s.Reason == metav1.StatusReasonTooManyRequests {
-		status = http.StatusTooManyRequests
+	r := httplimit.Reply{Status: int(s.Code)}
+	if r.ReadStatus(s); s.Reason == metav1.StatusReasonTooManyRequests {
+		r.Status = http.StatusTooManyRequests
 	}
 	// The API server makes its Retry-After header from this detail.
-	header := http.Header{}
 	if s.Details != nil && s.Details.RetryAfterSeconds > 0 {
-		header.Set("Retry-After", strconv.Itoa(int(s.Details.RetryAfterSeconds)))
+		r.Header = http.Header{"Retry-After": {strconv.Itoa(int(s.Details.RetryAfterSeconds))}}
 	}
-	switch status {
+	switch r.Status {
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
-		w.inspectReply(f, sdkReply{Reply: httplimit.FromStatus(s, status, header)})
+		w.inspectReply(f, sdkReply{Reply: r})
 		if f.remote && !webhookText.MatchString(s.Message) {
 			f.remote, f.kubernetes, f.unread = false, true, refusalPlaceholder
 		}
@@ -65,10 +64,10 @@ func (w *treeWalk) inspectReply(f *finding, r sdkReply) {
 	opening := f.text[:min(len(f.text), 1<<10)] // another reason for a 429 comes early
 	// The wait is kept even if this is no refusal, as the text may show it to be one.
 	f.hint = cmp.Or(max(r.retryAfter, 0), r.Wait(now), f.hint)
-	switch {
-	case r.HasOtherCause(), f.text == halfOpenText && !r.saysSo && !r.Refused(now):
+	switch refused := r.saysSo || r.Refused(now); {
+	case r.HasOtherCause(), f.text == halfOpenText && !refused:
 		f.unread = causePlaceholder
-	case (r.saysSo || r.Refused(now)) && (!w.mayRead(opening) || !saysOtherCause(opening)):
+	case refused && (!w.mayRead(opening) || !otherCauses.MatchString(normalize(hideValues(opening)))):
 		// Whatever it lists are the details of one answer.
 		f.remote, f.mixed = true, false
 	}
@@ -117,11 +116,8 @@ func (r *sdkReply) readFields(v reflect.Value, depth int) {
 	}
 	t := v.Type()
 	for i := range t.NumField() {
-		if !v.Field(i).CanInterface() {
-			continue
-		}
 		field := concrete(v.Field(i))
-		if !field.IsValid() {
+		if !field.IsValid() || !field.CanInterface() {
 			continue
 		}
 		switch name := t.Field(i).Name; name {

@@ -2,10 +2,11 @@ package httplimit
 
 import (
 	"bytes"
+	"compress/gzip"
 	"encoding/json"
 	"encoding/xml"
 	"fmt"
-	"net/http"
+	"io"
 	"strings"
 	"unicode/utf8"
 
@@ -19,12 +20,16 @@ const protobufMagic = "k8s\x00"
 // decode goes by the first bytes, since errors often have the wrong Content-Type.
 // It reads a body up to where it is cut short or malformed.
 func (r *Reply) decode(body []byte) {
+	// net/http leaves a body compressed if the client itself asked for gzip.
+	if unzipped, err := gzip.NewReader(bytes.NewReader(body)); err == nil {
+		body, _ = io.ReadAll(io.LimitReader(unzipped, maxBodyBytes))
+	}
 	switch body = bytes.TrimLeft(body, " \t\r\n\ufeff"); {
 	case bytes.HasPrefix(body, []byte(protobufMagic)):
 		var envelope runtime.Unknown
 		var status metav1.Status
 		if envelope.Unmarshal(body[len(protobufMagic):]) == nil && status.Unmarshal(envelope.Raw) == nil {
-			*r = FromStatus(status, r.Status, r.Header)
+			r.ReadStatus(status)
 		}
 	case bytes.HasPrefix(body, []byte("<")):
 		type problem struct{ Code, Message string }
@@ -74,7 +79,7 @@ func (r *Reply) readJSON(d *json.Decoder, path string) bool {
 func (r *Reply) keep(path, value string) {
 	switch path {
 	case "/__type": // AWS
-		r.Codes = append(r.Codes, bareCode(value))
+		r.Codes = append(r.Codes, aroundCode.ReplaceAllString(value, ""))
 	case "/code", "/errorcode", "/error", "/type", "/error/code", "/error/type", "/errors/code", "/errors/type",
 		"/error/status", "/error/errors/reason", "/error/details/reason", // Google
 		"/details/causes/reason": // Kubernetes
@@ -88,13 +93,12 @@ func (r *Reply) keep(path, value string) {
 	}
 }
 
-// FromStatus returns the reply whose body is a Kubernetes status.
-func FromStatus(s metav1.Status, status int, h http.Header) Reply {
-	r := Reply{Status: status, Header: h, Messages: []string{s.Message}}
+// ReadStatus takes the message and the causes of a Kubernetes status.
+func (r *Reply) ReadStatus(s metav1.Status) {
+	r.Messages = []string{s.Message}
 	if s.Details != nil {
 		for _, cause := range s.Details.Causes {
 			r.Codes = append(r.Codes, string(cause.Type))
 		}
 	}
-	return r
 }

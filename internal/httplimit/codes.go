@@ -11,19 +11,14 @@ import (
 func (r Reply) allCodes() []string {
 	codes := slices.Clone(r.Codes)
 	for _, name := range []string{"X-Amzn-Errortype", "X-Amzn-Query-Error", "X-Ms-Error-Code"} {
-		codes = append(codes, bareCode(r.Header.Get(name)))
+		codes = append(codes, aroundCode.ReplaceAllString(r.Header.Get(name), ""))
 	}
 	return codes
 }
 
-// bareCode strips what AWS puts around a code, as in "a.b#Code", "Code:http://c"
+// aroundCode matches what AWS puts around a code, as in "a.b#Code", "Code:http://c"
 // and "A.B.Code;Sender".
-func bareCode(code string) string {
-	if i := strings.IndexAny(code, ":;,"); i >= 0 {
-		code = code[:i]
-	}
-	return code[strings.LastIndexAny(code, "#.")+1:]
-}
+var aroundCode = regexp.MustCompile(`^[^:;,]*[#.]|[:;,].*`)
 
 // Messages that stand in for a code.
 var (
@@ -43,6 +38,9 @@ func (r Reply) says(message *regexp.Regexp) bool {
 // saysThrottled reports whether the service names throttling as the cause.
 func (r Reply) saysThrottled() bool {
 	switch codes := r.allCodes(); {
+	case r.Status < http.StatusBadRequest:
+		// An SDK's error may have no status, or have found a code in the body of a 200.
+		return slices.ContainsFunc(r.Codes, IsThrottleCode)
 	case slices.ContainsFunc(codes, IsThrottleCode), r.isSecondaryLimit():
 		return true
 	case slices.Contains(codes, "LimitExceededException"):
@@ -69,51 +67,41 @@ func (r Reply) HasOtherCause() bool {
 		(r.standby || r.says(otherCause) || slices.ContainsFunc(r.allCodes(), IsOtherCauseCode))
 }
 
-// AWS names a quota after what it counts, as in TooManyLabelsException.
 var (
-	awsQuota   = regexp.MustCompile(`^(\w+(Quota|Limit)Exceeded|TooMany\w+)Exception$`)
-	aboutCalls = regexp.MustCompile(`Request|Call|Rate|Concurren|Attempt`)
+	// Kubernetes' blocked eviction, an unpaid bill at OpenAI, and AWS's quotas, which are
+	// named after what they count, as in TooManyLabelsException.
+	otherCauseCode = regexp.MustCompile(`^(DisruptionBudget|insufficient_quota|billing_not_active|(\w+(Quota|Limit)Exceeded|TooMany\w+)Exception)$`)
+	aboutCalls     = regexp.MustCompile(`Request|Call|Rate|Concurren|Attempt`)
 )
 
 // IsOtherCauseCode reports whether an error code is one that comes with a 429 that
 // fewer requests would not cure.
 func IsOtherCauseCode(code string) bool {
-	switch code {
-	case "DisruptionBudget", "insufficient_quota", "billing_not_active": // Kubernetes, and an unpaid bill at OpenAI
-		return true
-	}
-	return awsQuota.MatchString(code) && !aboutCalls.MatchString(code) && !IsThrottleCode(code)
+	return otherCauseCode.MatchString(code) && !aboutCalls.MatchString(code) && !IsThrottleCode(code)
 }
 
 // IsThrottleCode reports whether an error code, such as ThrottlingException or
-// RATE_LIMIT_EXCEEDED, is one for throttling. Services put their own prefixes on
-// a few stems. A plain LimitExceeded or QuotaExceeded is mostly about things.
+// RATE_LIMIT_EXCEEDED, is one for throttling.
 func IsThrottleCode(code string) bool {
 	const longest = 80
-	// The punctuation belongs to a name or a sentence.
-	if len(code) > longest || strings.ContainsAny(code, "-:/@= \t\n'\"") {
-		return code == "urn:ietf:params:acme:error:rateLimited" || code == "urn:acme:error:rateLimited"
+	if dottedCode.MatchString(code) {
+		return slices.ContainsFunc(strings.Split(code, "."), IsThrottleCode)
 	}
-	// Client.RequestLimitExceeded and Throttling.User, but no host or field path.
-	if a, b, ok := strings.Cut(code, "."); ok {
-		return isCapitalized(a) && isCapitalized(b) && (IsThrottleCode(a) || IsThrottleCode(b))
-	}
-	code = strings.ToLower(strings.ReplaceAll(code, "_", ""))
-	for _, suffix := range []string{"exception", "error", "fault"} {
-		code = strings.TrimSuffix(code, suffix)
-	}
-	// These are Kinesis Video's. With a prefix, as in VpnConnectionLimitExceeded, they count things.
-	if code == "clientlimitexceeded" || code == "connectionlimitexceeded" {
-		return true
-	}
-	return !strings.Contains(code, "cpu") && slices.ContainsFunc(codeStems, func(stem string) bool {
-		return strings.HasSuffix(code, stem)
-	})
+	letters := strings.ToLower(strings.ReplaceAll(code, "_", ""))
+	return len(code) <= longest && throttleCode.MatchString(letters) && !strings.Contains(letters, "cpu")
 }
 
-func isCapitalized(s string) bool { return s != "" && 'A' <= s[0] && s[0] <= 'Z' }
+var (
+	// Client.RequestLimitExceeded and Throttling.User, but no host or field path.
+	dottedCode = regexp.MustCompile(`^[A-Z]\w*(\.[A-Z]\w*)+$`)
+	// With a prefix, as in VpnConnectionLimitExceeded, Kinesis Video's codes count things.
+	throttleCode = regexp.MustCompile(`^([\w#]*(` + strings.Join(codeStems, "|") + `)|` +
+		`(client|connection)limitexceeded|urn:(ietf:params:)?acme:error:ratelimited)(fault)?(error)?(exception)?$`)
+)
 
-// Classify finds a code in a text only if it holds one of that package's keywords.
+// Services put their own prefixes on a few stems. A plain LimitExceeded or QuotaExceeded
+// is mostly about things. Classify finds a code in a text only if it holds one of that
+// package's keywords.
 var codeStems = []string{
 	"throttled", "throttling", "toomanyrequests", "toomanyrequestsreceived",
 	"ratelimited", "ratelimitexceeded", "ratelimitreached", "rateexceeded", "requestlimitexceeded",

@@ -2,7 +2,7 @@ package httplimit
 
 import (
 	"bytes"
-	"compress/gzip"
+	"cmp"
 	"io"
 	"net/http"
 	"time"
@@ -17,70 +17,47 @@ const (
 )
 
 // peek returns as much of the start of the body as arrives in time, and leaves it
-// to be read again.
+// to be read again. A read cannot be interrupted, so each has a goroutine. One that
+// takes too long ends when more arrives, or when the body is closed.
 func peek(resp *http.Response) []byte {
-	if resp.Body == nil || resp.Body == http.NoBody {
-		return nil
-	}
-	body := &peekedBody{ReadCloser: resp.Body}
-	resp.Body = body
-	body.readAhead()
-	start := body.start.Bytes()
-	// net/http leaves a body compressed if the client itself asked for gzip.
-	if unzipped, err := gzip.NewReader(bytes.NewReader(start)); err == nil {
-		start, _ = io.ReadAll(io.LimitReader(unzipped, maxBodyBytes)) // it may well be cut short
-	}
-	return start
-}
-
-// peekedBody is a body whose start has been read once already.
-type peekedBody struct {
-	io.ReadCloser
-	start   bytes.Buffer
-	err     error      // what came after start, if the body has ended
-	pending chan chunk // gets the result of the read that is under way, or is nil
-}
-
-type chunk struct {
-	data []byte
-	err  error
-}
-
-// readAhead fills start. A read cannot be interrupted, so each has a goroutine.
-// One that takes too long ends when more arrives, or when the body is closed.
-func (b *peekedBody) readAhead() {
-	timeout := time.After(maxBodyWait)
-	buffer := make([]byte, maxBodyBytes)
-	for b.err == nil && b.start.Len() < maxBodyBytes {
-		result, room := make(chan chunk, 1), buffer[b.start.Len():]
+	body, timeout := resp.Body, time.After(maxBodyWait)
+	start := make([]byte, 0, maxBodyBytes)
+	for {
+		next, room := &pendingRead{done: make(chan struct{})}, start[len(start):maxBodyBytes]
 		go func() {
-			n, err := b.ReadCloser.Read(room)
-			result <- chunk{room[:n], err}
+			defer close(next.done)
+			n, err := body.Read(room)
+			next.data, next.err = room[:n], err
 		}()
+		resp.Body = peekedBody{io.MultiReader(bytes.NewReader(start), next, body), body}
 		select {
-		case c := <-result:
-			b.keep(c)
+		case <-next.done:
+			if start = start[:len(start)+len(next.data)]; next.err != nil || len(start) == maxBodyBytes {
+				return start
+			}
 		case <-timeout:
-			b.pending = result
-			return
+			return start
 		}
 	}
 }
 
-func (b *peekedBody) keep(c chunk) {
-	b.start.Write(c.data)
-	b.err, b.pending = c.err, nil
+type peekedBody struct {
+	io.Reader
+	io.Closer
 }
 
-func (b *peekedBody) Read(p []byte) (int, error) {
-	if b.start.Len() == 0 && b.pending != nil {
-		b.keep(<-b.pending)
+// A pendingRead hands on the result of one read, once that is done.
+type pendingRead struct {
+	done chan struct{}
+	data []byte
+	err  error
+}
+
+func (r *pendingRead) Read(p []byte) (int, error) {
+	if <-r.done; len(r.data) == 0 {
+		return 0, cmp.Or(r.err, io.EOF)
 	}
-	if b.start.Len() > 0 {
-		return b.start.Read(p)
-	}
-	if b.err != nil {
-		return 0, b.err
-	}
-	return b.ReadCloser.Read(p)
+	n := copy(p, r.data)
+	r.data = r.data[n:]
+	return n, nil
 }

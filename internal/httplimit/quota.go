@@ -45,108 +45,90 @@ const (
 	maxFieldBytes = 4 << 10
 )
 
-// readQuotas reads the most expressive format present, since a service that sends
-// several says the same in each.
+// readQuotas returns the quotas of a response that is not from a cache, the least remaining first.
 func readQuotas(h http.Header, now time.Time) []Quota {
 	// The second header is that of the client-side caches used with go-github.
 	if age(h) > 0 || h.Get("X-From-Cache") != "" {
 		return nil
 	}
-	if quotas := readField(h, now); len(quotas) > 0 {
-		slices.SortStableFunc(quotas, func(a, b Quota) int {
-			return cmp.Or(cmp.Compare(a.Remaining, b.Remaining), cmp.Compare(b.Reset, a.Reset))
-		})
-		return quotas[:min(len(quotas), maxQuotas)]
+	var quotas []Quota
+	for _, a := range announcements(h) {
+		if q, ok := a.quota(h, now); ok {
+			quotas = append(quotas, q)
+		}
 	}
-	for _, prefix := range []string{draftPrefix, "X-Ratelimit-", "X-Rate-Limit-"} {
-		if q, ok := readHeaders(h, prefix, now); ok {
-			return []Quota{q}
+	slices.SortStableFunc(quotas, func(a, b Quota) int {
+		return cmp.Or(cmp.Compare(a.Remaining, b.Remaining), cmp.Compare(b.Reset, a.Reset))
+	})
+	return quotas[:min(len(quotas), maxQuotas)]
+}
+
+// An announcement is the parts of a quota as the service wrote them.
+type announcement struct {
+	name, limit, remaining, reset, window, unit string
+	draft                                       bool // the format is the IETF's, whose reset is a number of seconds
+}
+
+// announcements reads the most expressive format present, since a service that sends
+// several says the same in each.
+func announcements(h http.Header) []announcement {
+	switch field := joined(h, "Ratelimit"); {
+	case parameter(field, "remaining") != "": // IETF draft 7 has one quota, as "limit=100, remaining=50, reset=5"
+		return []announcement{{
+			limit: parameter(field, "limit"), remaining: parameter(field, "remaining"), reset: parameter(field, "reset"), draft: true,
+		}}
+	case parameter(field, "r") != "":
+		return namedAnnouncements(field, joined(h, "Ratelimit-Policy"))
+	}
+	// The other formats have a header for each part. The first is that of the early drafts.
+	for _, prefix := range []string{"Ratelimit-", "X-Ratelimit-", "X-Rate-Limit-"} {
+		remaining := h.Get(prefix + "Remaining")
+		if _, ok := parseCount(remaining); ok {
+			// GitLab defines ResetTime, a header of its own, as the end of a fixed window.
+			limit, windowEnd := h.Get(prefix+"Limit"), h.Get(prefix+"Resettime")
+			return []announcement{{
+				name:      cmp.Or(h.Get(prefix+"Resource"), h.Get(prefix+"Name")),
+				limit:     limit,
+				remaining: remaining,
+				reset:     cmp.Or(windowEnd, h.Get(prefix+"Reset")),
+				window:    cmp.Or(parameter(remaining, "w"), parameter(limit, "w")),
+				draft:     prefix == "Ratelimit-" && windowEnd == "",
+			}}
 		}
 	}
 	return nil
 }
 
-// draftPrefix begins the three separate headers of the early IETF drafts.
-const draftPrefix = "Ratelimit-"
-
-// readHeaders reads a quota that has a header for each of its parts.
-func readHeaders(h http.Header, prefix string, now time.Time) (Quota, bool) {
-	remaining := h.Get(prefix + "Remaining")
-	if remaining == "" {
-		return Quota{}, false
-	}
-	limit := h.Get(prefix + "Limit")
-	a := announcement{
-		name:      cmp.Or(h.Get(prefix+"Resource"), h.Get(prefix+"Name")),
-		limit:     limit,
-		remaining: remaining,
-		reset:     h.Get(prefix + "Reset"),
-		window:    cmp.Or(parameter(remaining, "w"), parameter(limit, "w")),
-		draft:     prefix == draftPrefix,
-	}
-	// GitLab defines this header of its own as the end of a fixed window.
-	if end := h.Get(prefix + "Resettime"); end != "" {
-		a.reset = end
-		a.draft = false
-	}
-	return a.quota(h, now)
-}
-
-// readField reads the single RateLimit field of the later IETF drafts.
-func readField(h http.Header, now time.Time) []Quota {
-	field := joined(h, "Ratelimit")
-	if field == "" {
-		return nil
-	}
-	// Draft 7 has one quota, as "limit=100, remaining=50, reset=5".
-	single := announcement{
-		limit: parameter(field, "limit"), remaining: parameter(field, "remaining"), reset: parameter(field, "reset"), draft: true,
-	}
-	if q, ok := single.quota(h, now); ok {
-		return []Quota{q}
-	}
+// namedAnnouncements reads the later IETF drafts, which list quotas and their policies by name.
+func namedAnnouncements(field, policyField string) (all []announcement) {
 	policies := map[string]string{}
-	for _, policy := range listItem.FindAllStringSubmatch(joined(h, "Ratelimit-Policy"), -1) {
+	for _, policy := range listItem.FindAllStringSubmatch(policyField, -1) {
 		policies[strings.Trim(policy[1], `"`)] = policy[2]
 	}
-	var quotas []Quota
 	for _, item := range listItem.FindAllStringSubmatch(field, -1) {
 		name := strings.Trim(item[1], `"`)
-		policy := policies[name]
-		q, ok := announcement{
+		all = append(all, announcement{
 			name:      name,
-			limit:     parameter(policy, "q"),
+			limit:     parameter(policies[name], "q"),
 			remaining: parameter(item[2], "r"),
 			reset:     parameter(item[2], "t"),
-			window:    parameter(policy, "w"),
+			window:    parameter(policies[name], "w"),
+			unit:      parameter(policies[name], "qu"),
 			draft:     true,
-		}.quota(h, now)
-		// A count of bytes or of connections says nothing of requests until it is zero.
-		unit := parameter(policy, "qu")
-		if ok && (q.spent() || unit == "" || unit == `"requests"`) {
-			quotas = append(quotas, q)
-		}
+		})
 	}
-	return quotas
-}
-
-// An announcement is the parts of a quota as the service wrote them.
-type announcement struct {
-	name, limit, remaining, reset, window string
-	draft                                 bool // the format is the IETF's, whose reset is a number of seconds
+	return all
 }
 
 func (a announcement) quota(h http.Header, now time.Time) (Quota, bool) {
 	remaining, ok := parseCount(a.remaining)
-	if !ok {
+	// A count of bytes or of connections says nothing of requests until it is zero.
+	if !ok || remaining > 0 && a.unit != "" && a.unit != `"requests"` {
 		return Quota{}, false
 	}
-	q := Quota{Name: clip(a.name, maxNameBytes), Remaining: remaining}
-	q.Limit, _ = parseCount(a.limit)
 	reset, absolute := parseTime(a.reset, time.Second, h, now)
-	q.Reset = reset
-	q.Exact = reset > 0 && (!a.draft || !absolute)
-	if a.reset == "" && q.Limit > 0 {
+	q := Quota{Name: clip(a.name, maxNameBytes), Remaining: remaining, Reset: reset, Exact: reset > 0 && (!a.draft || !absolute)}
+	if q.Limit, _ = parseCount(a.limit); a.reset == "" && q.Limit > 0 {
 		window, _ := parseCount(a.window)
 		q.Reset = time.Duration(window) * time.Second / time.Duration(q.Limit)
 		q.Refill = q.Reset

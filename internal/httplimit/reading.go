@@ -32,14 +32,16 @@ func Read(resp *http.Response, now time.Time) Reading {
 	quotas := readQuotas(resp.Header, now)
 	// GitHub's GraphQL refuses with a 200, which is worth reading once its quota is spent.
 	spentGraphQL := len(quotas) > 0 && quotas[0].spent() && quotas[0].Name == "graphql"
-	if slices.Contains(explainedStatuses, resp.StatusCode) || spentGraphQL {
+	hasBody := resp.Body != nil && resp.Body != http.NoBody
+	if hasBody && (slices.Contains(explainedStatuses, resp.StatusCode) || spentGraphQL) {
 		reply.decode(peek(resp))
 	}
 	// The answer to a HEAD has no body in which Vault could say that it is a standby.
 	if req := resp.Request; req != nil && req.Method == http.MethodHead && req.URL != nil {
 		reply.standby = strings.HasSuffix(req.URL.Path, "/v1/sys/health")
 	}
-	if !reply.Refused(now) {
+	// Most answers are plain successes, and have no more to say.
+	if resp.StatusCode < http.StatusBadRequest && !spentGraphQL || !reply.Refused(now) {
 		return Reading{Quotas: quotas}
 	}
 	message := cmp.Or(slices.Concat(reply.Messages, reply.allCodes())...)
@@ -80,41 +82,38 @@ type Reply struct {
 // Some limiters, such as Flask-Limiter, put Retry-After on every answer, to say
 // when their window ends. So beside a quota with requests left it is not enough.
 func (r Reply) Refused(now time.Time) bool {
-	switch r.Status {
-	case http.StatusTooManyRequests, statusOverloaded:
+	wait, hasWait := readRetryAfter(r.Header, now)
+	quotas := readQuotas(r.Header, now)
+	switch {
+	case r.Status == http.StatusTooManyRequests, r.Status == statusOverloaded:
 		return !r.HasOtherCause()
-	case http.StatusForbidden:
-		if quotas := readQuotas(r.Header, now); len(quotas) > 0 {
-			return quotas[0].spent() || r.saysThrottled()
-		}
-		return hasRetryAfter(r.Header) || r.saysThrottled()
-	case http.StatusServiceUnavailable:
+	case r.saysThrottled():
+		return true
+	case r.Status == http.StatusForbidden && len(quotas) > 0:
+		return quotas[0].spent()
+	case r.Status == http.StatusServiceUnavailable:
 		// An outage has nothing to do with the quota, so any other wait is meant.
-		endsWindow := slices.ContainsFunc(readQuotas(r.Header, now), func(q Quota) bool {
-			return !q.spent() && q.Exact && (q.Reset-readRetryAfter(r.Header, now)).Abs() <= 2*time.Second
+		return hasWait && !slices.ContainsFunc(quotas, func(q Quota) bool {
+			return !q.spent() && q.Exact && (q.Reset-wait).Abs() <= 2*time.Second
 		})
-		return hasRetryAfter(r.Header) && !endsWindow || r.saysThrottled()
 	}
-	if r.Status < http.StatusBadRequest {
-		// An SDK's error may have no status, or have found a code in the body of a 200.
-		return slices.ContainsFunc(r.Codes, IsThrottleCode)
-	}
-	return r.saysThrottled()
+	return r.Status == http.StatusForbidden && hasWait
 }
 
 // Wait returns the wait that the reply asks for if it is a refusal, or zero. That
 // is its Retry-After, or else the latest exact reset of the quotas that are spent.
 func (r Reply) Wait(now time.Time) time.Duration {
-	if wait := readRetryAfter(r.Header, now); wait > 0 {
+	wait, hasWait := readRetryAfter(r.Header, now)
+	if wait > 0 {
 		return wait
 	}
-	wait, _ := parseTime(r.delay, time.Second, r.Header, now)
+	wait, _ = parseTime(r.delay, time.Second, r.Header, now)
 	for _, q := range readQuotas(r.Header, now) {
 		if q.spent() && q.Exact {
 			wait = max(wait, q.Reset)
 		}
 	}
-	if wait == 0 && !hasRetryAfter(r.Header) && r.isSecondaryLimit() {
+	if wait == 0 && !hasWait && r.isSecondaryLimit() {
 		return time.Minute // as GitHub's documentation asks
 	}
 	return wait

@@ -2,37 +2,29 @@ package httplimit
 
 import (
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 )
 
-type retryHeader struct {
-	name string
-	unit time.Duration
-}
+// retryHeaders are the spellings of Retry-After. The more precise come first: Azure's,
+// OpenAI's and AWS's, which are in milliseconds.
+var retryHeaders = []string{"Retry-After-Ms", "X-Ms-Retry-After-Ms", "X-Amz-Retry-After", "Retry-After"}
 
-// retryHeaders are the spellings of Retry-After. The more precise come first.
-var retryHeaders = []retryHeader{
-	{"Retry-After-Ms", time.Millisecond},      // Azure, OpenAI
-	{"X-Ms-Retry-After-Ms", time.Millisecond}, // Azure
-	{"X-Amz-Retry-After", time.Millisecond},
-	{"Retry-After", time.Second},
-}
-
-func hasRetryAfter(h http.Header) bool {
-	return slices.ContainsFunc(retryHeaders, func(r retryHeader) bool { return h.Get(r.name) != "" })
-}
-
-// readRetryAfter returns what is left of the wait, after any time in a cache.
-func readRetryAfter(h http.Header, now time.Time) time.Duration {
-	for _, r := range retryHeaders {
-		if wait, _ := parseTime(h.Get(r.name), r.unit, h, now); wait > 0 {
-			return max(wait-age(h), 0)
+// readRetryAfter returns what is left of the wait, after any time in a cache, and
+// whether there is such a header at all.
+func readRetryAfter(h http.Header, now time.Time) (left time.Duration, present bool) {
+	for _, name := range retryHeaders {
+		unit := time.Millisecond
+		if name == "Retry-After" {
+			unit = time.Second
 		}
+		if wait, _ := parseTime(h.Get(name), unit, h, now); wait > 0 {
+			return max(wait-age(h), 0), true
+		}
+		present = present || h.Get(name) != ""
 	}
-	return 0
+	return 0, present
 }
 
 // age returns how long the response has been in a cache.
@@ -57,6 +49,9 @@ func parseTime(value string, unit time.Duration, h http.Header, now time.Time) (
 	if value == "" {
 		return 0, false
 	}
+	if date, err := http.ParseTime(h.Get("Date")); err == nil {
+		now = date // the server's own times are on its own clock
+	}
 	if n, err := strconv.ParseFloat(value, 64); err == nil && n > 0 {
 		if n < leastUnixSeconds {
 			return time.Duration(n * float64(unit)), false
@@ -64,29 +59,19 @@ func parseTime(value string, unit time.Duration, h http.Header, now time.Time) (
 		if n >= leastUnixMillis {
 			n /= 1000
 		}
-		return bounded(n - float64(serverTime(h, now).UnixMilli())/1000), true
+		return bounded(n - float64(now.UnixMilli())/1000), true
 	}
 	if d, err := time.ParseDuration(value); err == nil {
 		return min(max(d, 0), bounded(longestSeconds)), false
 	}
-	at, err := http.ParseTime(value)
-	if err != nil {
-		at, err = time.Parse(time.RFC3339, value)
+	for _, layout := range []string{http.TimeFormat, time.RFC850, time.ANSIC, time.RFC3339} {
+		if at, err := time.Parse(layout, value); err == nil {
+			return bounded(at.Sub(now).Seconds()), true
+		}
 	}
-	if err != nil {
-		return 0, false
-	}
-	return bounded(at.Sub(serverTime(h, now)).Seconds()), true
+	return 0, false
 }
 
 func bounded(seconds float64) time.Duration {
 	return time.Duration(min(max(seconds, 0), longestSeconds) * float64(time.Second))
-}
-
-// serverTime returns the time on the clock that the server's own times are on.
-func serverTime(h http.Header, now time.Time) time.Time {
-	if date, err := http.ParseTime(h.Get("Date")); err == nil {
-		return date
-	}
-	return now
 }
