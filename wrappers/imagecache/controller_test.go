@@ -137,8 +137,9 @@ func TestStaleValueHoldsNoKey(t *testing.T) {
 		fl.resync(ttl)
 		f.fail(errThrottled)
 		for range 30 {
-			fl.resync(time.Minute)
+			fl.resync(time.Second) // no worker waits for a probe
 			fl.wantAllServed(f)
+			time.Sleep(59 * time.Second)
 		}
 		if runs := fl.runs.Load(); runs != 31*100 {
 			f.Errorf("%d reconciles, want one for each event", runs)

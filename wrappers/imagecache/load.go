@@ -6,6 +6,8 @@ import (
 	"errors"
 	"math"
 	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
 // maxStaleWait is how long a call may keep back a stale value. After that it
@@ -30,6 +32,10 @@ func (c *Cache[T]) load(ctx context.Context, q query, hasStale bool) (none T, _ 
 	began, k := time.Now(), q.key
 	if _, ok := c.calls.GetIfPresent(q.ownKey()); ok {
 		k = q.ownKey()
+	}
+	if hasStale {
+		// The reconcile can do without this call, so it waits for no probe and adds none.
+		ctx = throttle.Optional(ctx)
 	}
 	for ctx.Err() == nil {
 		shared := c.join(ctx, k, q)
