@@ -1,6 +1,7 @@
 package imagecache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -87,15 +88,9 @@ func (c *config) settings() engine.CacheSettings {
 	if c.engine != nil {
 		s = c.engine.Settings().Cache
 	}
-	if c.tagTTL != nil {
-		s.TagTTL = *c.tagTTL
-	}
-	if c.staleLimit != nil {
-		s.StaleLimit = *c.staleLimit
-	}
-	if c.failureTTL != nil {
-		s.FailureTTL = *c.failureTTL
-	}
+	s.TagTTL = *cmp.Or(c.tagTTL, &s.TagTTL)
+	s.StaleLimit = *cmp.Or(c.staleLimit, &s.StaleLimit)
+	s.FailureTTL = *cmp.Or(c.failureTTL, &s.FailureTTL)
 	return s
 }
 

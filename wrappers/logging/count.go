@@ -47,7 +47,7 @@ func newCount(c cause, l line) *count {
 		n.names = append(n.names, clip(name))
 	}
 	for _, f := range l.fields {
-		if f.key == "name" && f.text == l.sample.name || f.key == "namespace" && f.text == l.sample.namespace {
+		if f.key == "name" && f.text == l.sample.Name || f.key == "namespace" && f.text == l.sample.Namespace {
 			continue
 		}
 		if text, ok := f.plain.(string); ok {
@@ -62,7 +62,7 @@ func newCount(c cause, l line) *count {
 
 func (n *count) add(o object) {
 	n.repeats++
-	if o.name == "" || len(n.objects) == maxSamples {
+	if o.Name == "" || len(n.objects) == maxSamples {
 		return
 	}
 	if name := clip(o.String()); !slices.Contains(n.objects, name) {

@@ -82,8 +82,16 @@ func textOf(value any) string {
 	return buf.String()
 }
 
-// canChange reports whether a copy of value could read differently later.
-func canChange(value any) bool { return holdsReference(reflect.ValueOf(value)) }
+// canDefer reports whether list alternates between string keys and values that
+// will read the same later.
+func canDefer(list []any) bool {
+	for i := 0; i+1 < len(list); i += 2 {
+		if _, ok := list[i].(string); !ok || holdsReference(reflect.ValueOf(list[i+1])) {
+			return false
+		}
+	}
+	return len(list)%2 == 0
+}
 
 func holdsReference(v reflect.Value) bool {
 	switch v.Kind() {
@@ -97,14 +105,4 @@ func holdsReference(v reflect.Value) bool {
 		}
 	}
 	return false
-}
-
-// arePairs reports whether list alternates between string keys and values.
-func arePairs(list []any) bool {
-	for i := 0; i < len(list); i += 2 {
-		if _, ok := list[i].(string); !ok {
-			return false
-		}
-	}
-	return len(list)%2 == 0
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -27,22 +28,15 @@ func newLine(s *sink, err error, msg string, values []any) line {
 		if slices.Contains(s.objectKeys, f.key) {
 			l.objects = append(l.objects, f.object)
 			l.sample = cmp.Or(l.sample, f.object)
-		} else if !isAttemptID(f.key) {
+		} else if !attemptID.MatchString(f.key) {
 			l.fields = append(l.fields, f)
 		}
 	}
 	return l
 }
 
-// isAttemptID reports whether key is that of an id which differs on every attempt.
-func isAttemptID(key string) bool {
-	for _, of := range []string{"reconcile", "request", "trace", "span"} {
-		if rest, ok := strings.CutPrefix(key, of); ok {
-			return strings.EqualFold(strings.TrimLeft(rest, "_-"), "id")
-		}
-	}
-	return false
-}
+// attemptID matches the key of an id that differs on every attempt.
+var attemptID = regexp.MustCompile(`^(reconcile|request|trace|span)[_-]*(?i:id)$`)
 
 // A cause identifies a line and its repeats. It is a hash, so it depends on
 // every byte of a huge error and keeps none.

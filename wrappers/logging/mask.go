@@ -28,8 +28,8 @@ func mask(text string, objects []object) string {
 		// The longest wins, since a Machine's name begins with that of its Cluster.
 		var name, namespace int
 		for _, o := range objects {
-			name = max(name, leadingWord(text, o.name))
-			namespace = max(namespace, leadingWord(text, o.namespace))
+			name = max(name, leadingWord(text, o.Name))
+			namespace = max(namespace, leadingWord(text, o.Namespace))
 		}
 		n := max(name, namespace)
 		switch {
@@ -57,10 +57,6 @@ func leadingWord(text, word string) int {
 
 // wordLength returns how many bytes of letters and digits text starts with.
 func wordLength(text string) int {
-	for i, c := range text {
-		if !unicode.IsLetter(c) && !unicode.IsDigit(c) {
-			return i
-		}
-	}
-	return len(text)
+	rest := strings.TrimLeftFunc(text, func(c rune) bool { return unicode.IsLetter(c) || unicode.IsDigit(c) })
+	return len(text) - len(rest)
 }

@@ -4,17 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+
+	"k8s.io/client-go/tools/cache"
 )
 
 // An object is the subject of a reconcile. The zero value is none.
-type object struct{ namespace, name string }
-
-func (o object) String() string {
-	if o.namespace == "" {
-		return o.name
-	}
-	return o.namespace + "/" + o.name
-}
+type object = cache.ObjectName
 
 type kubernetesObject interface {
 	GetNamespace() string
@@ -31,13 +26,13 @@ func reconciledObject(attached []field) object {
 	for _, f := range attached {
 		switch f.key {
 		case "namespace":
-			latest.namespace, hasNamespace = f.text, true
+			latest.Namespace, hasNamespace = f.text, true
 		case "name":
-			latest.name = f.text
+			latest.Name = f.text
 		case "reconcileID":
 			return latest
 		}
-		if hasNamespace && latest.name != "" {
+		if hasNamespace && latest.Name != "" {
 			first = cmp.Or(first, latest)
 		}
 	}
@@ -50,14 +45,14 @@ func objectIn(value any) object {
 	var text string
 	switch v := value.(type) {
 	case kubernetesObject:
-		return object{v.GetNamespace(), v.GetName()}
+		return object{Namespace: v.GetNamespace(), Name: v.GetName()}
 	case fmt.Stringer:
 		text = v.String()
 	case string:
 		text = v
 	}
 	if namespace, name, ok := strings.Cut(text, "/"); ok {
-		return object{namespace, name}
+		return object{Namespace: namespace, Name: name}
 	}
-	return object{name: text}
+	return object{Name: text}
 }

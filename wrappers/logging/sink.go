@@ -69,7 +69,7 @@ func (s *sink) WithCallDepth(depth int) logr.LogSink {
 func (s *sink) WithValues(keysAndValues ...any) logr.LogSink {
 	// Only the wrapped sink knows what to make of a malformed list. Once it has a
 	// value that can change, nothing more is put off, since it may read that again.
-	if s.encoded || !arePairs(keysAndValues) || slices.ContainsFunc(keysAndValues, canChange) {
+	if s.encoded || !canDefer(keysAndValues) {
 		next := s.derive(s.writer().WithValues(keysAndValues...))
 		next.values, next.encoded = snapshot(keysAndValues), true // kept only to compare errors
 		return next
