@@ -52,7 +52,7 @@ func TestBreakerAllowsOneProbeForEachCooldown(t *testing.T) {
 			}
 		}
 		b.Served(start(b))
-		if !b.Allow(time.Now()) || !b.Allow(time.Now()) {
+		if !b.Allow(time.Now()) || b.Cooldown() != 0 {
 			t.Error("a served probe did not close it")
 		}
 	})
@@ -108,7 +108,7 @@ func TestBreakerObeysUpdate(t *testing.T) {
 		if refuse(b, 2, 0); b.Cooldown() != time.Hour {
 			t.Errorf("the cooldown is %v, want the new threshold to open it for an hour", b.Cooldown())
 		}
-		b.Update(Options{MaxCooldown: time.Second})
+		b.Update(Options{MinCooldown: time.Second, MaxCooldown: time.Second})
 		if wait := refuse(b, 1, 0)[0]; wait != time.Second {
 			t.Errorf("the probe waited %v, want the new maximum", wait)
 		}

@@ -37,7 +37,6 @@ type (
 	}
 	smithyResponse struct{ *http.Response }
 	smithyError    struct {
-		muteError
 		Response *smithyResponse
 		Err      error
 	}
