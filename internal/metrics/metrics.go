@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 	"weak"
@@ -107,5 +108,7 @@ func (m *Metrics) Collect(ch chan<- prometheus.Metric) {
 			values.addStatus(s.Status())
 		}
 	}
-	values.collect(ch)
+	for key, value := range values {
+		ch <- prometheus.MustNewConstMetric(key.desc, key.kind, value, strings.Split(key.labels, separator)...)
+	}
 }

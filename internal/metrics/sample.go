@@ -1,6 +1,8 @@
 package metrics
 
 import (
+	"math"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -16,9 +18,7 @@ type family struct {
 	merge func(a, b float64) float64
 }
 
-func sum(a, b float64) float64     { return a + b }
-func highest(a, b float64) float64 { return max(a, b) }
-func lowest(a, b float64) float64  { return min(a, b) }
+func sum(a, b float64) float64 { return a + b }
 
 func gauge(name, label string, merge func(a, b float64) float64, help string) *family {
 	return &family{prometheus.NewDesc(prefix+name, help, []string{label}, nil), prometheus.GaugeValue, merge}
@@ -32,12 +32,12 @@ var (
 	running    = gauge("running_items", "controller", sum, "Items running now.")
 	waiting    = gauge("waiting_items", "controller", sum, "Keys that the throttle has taken from the workqueue and not yet started.")
 	backingOff = gauge("backing_off_items", "controller", sum, "Waiting keys that are refused while others are served.")
-	oldest     = gauge("oldest_waiting_seconds", "controller", highest, "How long the oldest waiting key has waited.")
-	longest    = gauge("longest_running_seconds", "controller", highest, "How long the oldest running item has run.")
+	oldest     = gauge("oldest_waiting_seconds", "controller", math.Max, "How long the oldest waiting key has waited.")
+	longest    = gauge("longest_running_seconds", "controller", math.Max, "How long the oldest running item has run.")
 	tenants    = gauge("backing_off_tenants", "upstream", sum, "Tenants that are held or paced alone while others are served.")
-	quotaSpent = gauge("quota_spent", "upstream", highest, "1 while the upstream's headers say that a quota is spent.")
-	quotaLeft  = gauge("quota_remaining", "upstream", lowest, "Requests left of the quota that the upstream announces, for the tenant that has the fewest.")
-	open       = gauge("breaker_open", "upstream", highest, "1 from the breaker's trip until a probe is served.")
+	quotaSpent = gauge("quota_spent", "upstream", math.Max, "1 while the upstream's headers say that a quota is spent.")
+	quotaLeft  = gauge("quota_remaining", "upstream", math.Min, "Requests left of the quota that the upstream announces, for the tenant that has the fewest.")
+	open       = gauge("breaker_open", "upstream", math.Max, "1 from the breaker's trip until a probe is served.")
 	allowed    = gauge("allowed_qps", "upstream", sum, "Calls a second that the upstream is held to. Absent without a limit.")
 	refusals   = counter("refusals_total", "Rate-limit answers from the upstream, such as HTTP 429.", "upstream")
 	trips      = counter("breaker_trips_total", "Times that the breaker went from closed to open.", "upstream")
@@ -49,59 +49,51 @@ var (
 
 type series struct {
 	*family
-	name, reason string
+	labels string // the values, joined by separator
 }
+
+// separator is not UTF-8, so no label's value has it.
+const separator = "\xff"
 
 // A sample collects the values of one scrape.
 type sample map[series]float64
 
-func (s sample) add(key series, value float64) {
+func (s sample) add(f *family, value float64, labels ...string) {
+	key := series{f, strings.Join(labels, separator)}
 	if earlier, ok := s[key]; ok {
-		value = key.merge(earlier, value)
+		value = f.merge(earlier, value)
 	}
 	s[key] = value
 }
 
 func (s sample) addStatus(all status.Status) {
 	for _, c := range all.Controllers {
-		for f, value := range map[*family]float64{
-			running: float64(c.Running), waiting: float64(c.Waiting), backingOff: float64(c.BackingOff),
-			oldest: age(c.WaitingSince), longest: age(c.RunningSince),
-		} {
-			s.add(series{family: f, name: c.Name}, value)
-		}
+		s.add(running, float64(c.Running), c.Name)
+		s.add(waiting, float64(c.Waiting), c.Name)
+		s.add(backingOff, float64(c.BackingOff), c.Name)
+		s.add(oldest, age(c.WaitingSince), c.Name)
+		s.add(longest, age(c.RunningSince), c.Name)
 		for reason, n := range c.WouldHaveHeld {
-			s.add(series{observed, c.Name, reason}, float64(n))
+			s.add(observed, float64(n), c.Name, reason)
 		}
 	}
-	held := map[string]int{}
 	for _, t := range all.Tenants {
-		held[t.Upstream]++
+		s.add(tenants, 1, t.Upstream)
 	}
 	// Counters are there from an upstream's first call, so that increase() sees its first refusal.
 	for _, u := range all.Upstreams {
-		for f, value := range map[*family]float64{
-			open: flag(u.State == status.Open), quotaSpent: flag(u.QuotaSpent), tenants: float64(held[u.Name]),
-			refusals: float64(u.Refusals), trips: float64(u.Trips), noContext: float64(u.CallsWithoutContext),
-		} {
-			s.add(series{family: f, name: u.Name}, value)
-		}
+		s.add(tenants, 0, u.Name)
+		s.add(open, flag(u.State == status.Open), u.Name)
+		s.add(quotaSpent, flag(u.QuotaSpent), u.Name)
+		s.add(refusals, float64(u.Refusals), u.Name)
+		s.add(trips, float64(u.Trips), u.Name)
+		s.add(noContext, float64(u.CallsWithoutContext), u.Name)
 		if u.QPS > 0 {
-			s.add(series{family: allowed, name: u.Name}, u.QPS)
+			s.add(allowed, u.QPS, u.Name)
 		}
 		if u.QuotaRemaining != nil {
-			s.add(series{family: quotaLeft, name: u.Name}, float64(*u.QuotaRemaining))
+			s.add(quotaLeft, float64(*u.QuotaRemaining), u.Name)
 		}
-	}
-}
-
-func (s sample) collect(ch chan<- prometheus.Metric) {
-	for key, value := range s {
-		labels := []string{key.name}
-		if key.reason != "" {
-			labels = append(labels, key.reason)
-		}
-		ch <- prometheus.MustNewConstMetric(key.desc, key.kind, value, labels...)
 	}
 }
 

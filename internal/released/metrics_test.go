@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -41,29 +42,51 @@ var series = []string{
 	`COUNTER reconcile_throttle_cache_lookups_total{cache="releases",result="miss"}`,
 	`COUNTER reconcile_throttle_cache_lookups_total{cache="releases",result="stale"}`,
 	`COUNTER reconcile_throttle_cache_lookups_total{cache="releases",result="error"}`,
+	`GAUGE reconcile_throttle_longest_running_seconds{controller="pods"}`,
+	`GAUGE reconcile_throttle_backing_off_tenants{upstream="quay.io"}`,
+	`GAUGE reconcile_throttle_quota_spent{upstream="api.test"}`,
+	`GAUGE reconcile_throttle_quota_remaining{upstream="api.test"}`,
+	`COUNTER reconcile_throttle_calls_without_context_total{upstream="quay.io"}`,
+	`COUNTER reconcile_throttle_observed_holds_total{controller="pods",reason="pause"}`,
+}
+
+// quotaServer answers from memory, and announces a quota.
+type quotaServer struct{}
+
+func (quotaServer) RoundTrip(req *http.Request) (*http.Response, error) {
+	header := http.Header{"X-Ratelimit-Limit": {"100"}, "X-Ratelimit-Remaining": {"99"}, "X-Ratelimit-Reset": {"60"}}
+	return &http.Response{StatusCode: http.StatusOK, Header: header, Body: http.NoBody, Request: req}, nil
 }
 
 func TestMetrics(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		registry := prometheus.NewRegistry()
-		th, err := throttle.New(throttle.Options{
+		o := throttle.Options{
 			Registerer: registry,
 			Pause:      time.Second,
 			Upstreams:  map[string]throttle.UpstreamOptions{"quay.io": {QPS: 5}},
-		})
+		}
+		th, err := throttle.New(o)
 		if err != nil {
 			t.Fatal(err)
 		}
 
-		// The second key waits for the pause.
+		// The second run waits for the pause, and the third would have.
 		queue := wrappers.Queue(th, "pods", workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[string]()))
 		defer queue.ShutDown()
-		queue.Add("a")
-		queue.Add("b")
-		for range 2 {
+		for _, observe := range []bool{false, false, true} {
+			o.Observe = observe
+			if err := th.Update(o); err != nil {
+				t.Fatal(err)
+			}
+			queue.Add("a")
 			key, _ := queue.Get()
 			queue.Report(key, nil)
 			queue.Done(key)
+		}
+		resp, err := (&http.Client{Transport: wrappers.Transport(th, quotaServer{})}).Get("https://api.test")
+		if err != nil || resp.Body.Close() != nil {
+			t.Fatal("the request failed: ", err)
 		}
 		_ = th.Do(t.Context(), "quay.io", func(context.Context) error { return errors.New("429 Too Many Requests") })
 		cache := imagecache.New(th, "releases", func(context.Context, string, []byte) (string, error) { return "", nil })

@@ -42,6 +42,15 @@ var settings = []struct {
 	{"throttle-cache-fetch-timeout", "THROTTLE_CACHE_FETCH_TIMEOUT", "30s", throttle.Options{CacheFetchTimeout: 30 * time.Second}},
 	{"throttle-log-repeat-disabled", "THROTTLE_LOG_REPEAT_DISABLED", "true", throttle.Options{LogRepeatDisabled: true}},
 	{"throttle-log-repeat-window", "THROTTLE_LOG_REPEAT_WINDOW", "5m", throttle.Options{LogRepeatWindow: 5 * time.Minute}},
+	{"throttle-observe", "THROTTLE_OBSERVE", "true", throttle.Options{Observe: true}},
+	{"throttle-min-interval", "THROTTLE_MIN_INTERVAL", "10s", throttle.Options{MinInterval: 10 * time.Second}},
+	{"throttle-error-backoff", "THROTTLE_ERROR_BACKOFF", "30s", throttle.Options{ErrorBackoff: 30 * time.Second}},
+	{"throttle-controller", "THROTTLE_CONTROLLER", "nodepool:min-interval=10s,error-backoff=30s", throttle.Options{
+		Controllers: map[string]throttle.ControllerOptions{"nodepool": {MinInterval: 10 * time.Second, ErrorBackoff: 30 * time.Second}},
+	}},
+	{"throttle-upstream", "THROTTLE_UPSTREAM", "*.cloud.example:max-in-flight=10,tenant-qps=2;*:reserve=20%", throttle.Options{
+		Upstreams: map[string]throttle.UpstreamOptions{"*.cloud.example": {MaxInFlight: 10, TenantQPS: 2}, "*": {Reserve: 0.2}},
+	}},
 }
 
 func TestFlags(t *testing.T) {
