@@ -72,8 +72,7 @@ func TestReadsDoNotWaitForWritesThatAreLimitedApart(t *testing.T) {
 		})
 		l.add(keys(40, "write")...)
 		for i := range 100 {
-			l.trickle(time.Second, keys(3, fmt.Sprint("write", i, "-"))...)
-			l.add(fmt.Sprint("read", i))
+			l.trickle(750*time.Millisecond, append(keys(3, fmt.Sprint("write", i, "-")), fmt.Sprint("read", i))...)
 		}
 		r.finishes(t, "read", 15*time.Second)
 	})

@@ -90,7 +90,7 @@ type queue[T comparable] struct {
 
 func (q *queue[T]) addBack(item T, priority int) {
 	if q.ordered == nil {
-		q.TypedRateLimitingInterface.Add(item)
+		q.Add(item)
 		return
 	}
 	q.ordered.AddWithOpts(priorityqueue.AddOpts{Priority: &priority}, item)

@@ -49,6 +49,8 @@ func (h *habits) learn(now time.Time, a *Attempt) (limited route) {
 		if i := slices.IndexFunc(before[:], func(b streak) bool { return b.host == next.host }); i >= 0 {
 			if next.length += before[i].length; before[i].kind == next.kind {
 				next.sameKind += before[i].sameKind
+			} else if before[i].sameKind >= severalAttempts {
+				a.c.reconsider(before[i].route)
 			}
 		}
 		if h.streaks[count], count = next, count+1; v.host.Limited(now) {
@@ -56,6 +58,17 @@ func (h *habits) learn(now time.Time, a *Attempt) (limited route) {
 		}
 	}
 	return limited
+}
+
+// reconsider has the newest keys looked at again that wait in a tenant's line for one kind of work, when
+// the controller turns out to do another too. Otherwise reads would wait behind writes that are refused.
+func (c *controller) reconsider(guess route) {
+	const most = 256
+	for element, n := c.held.Back(), 0; element != nil && n < most; element, n = element.Prev(), n+1 {
+		if a := element.Value.(*Attempt); a.past.tries == 0 && a.hold.tenant.Kind == guess.kind && guess.kind != (upstream.Kind{}) {
+			a.requeue()
+		}
+	}
 }
 
 // expected gives the upstreams that an attempt is expected to call, the likeliest first.

@@ -69,9 +69,7 @@ func (a *Attempt) countWaiting(change int) {
 		return
 	}
 	h.report.Waiting += change
-	if h.waiting[a.hold.tenant.Name] += change; h.waiting[a.hold.tenant.Name] == 0 {
-		delete(h.waiting, a.hold.tenant.Name)
-	}
+	upstream.Count(h.waiting, a.hold.tenant.Name, change)
 	if !a.c.gate.hasQueue() {
 		h.polling += change
 	}

@@ -62,7 +62,10 @@ func (g *Gate[K]) Retry(key K, priority *int, rateLimited bool) (absorbed bool, 
 			a.priority = *priority
 		}
 		return true, 0
-	case !rateLimited || g.settings.ErrorBackoff == 0 || g.e.Settings().Observe || a != nil && a.reported && !a.failed:
+	case !rateLimited || g.settings.ErrorBackoff == 0 || a != nil && a.reported && !a.failed:
+		return false, 0
+	case g.e.Settings().Observe:
+		g.observe(reasonErrorBackoff)
 		return false, 0
 	}
 	return false, g.failed(now, key, g.settings, false)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -45,7 +46,7 @@ func (a *Attempt) start(ctx context.Context, now time.Time) (h hold, ok bool) {
 	}
 	a.idleSince = a.c.pause.Claim()
 	if _, why := a.startAt(now); observe || why == "" && a.e.starts.Len() == 0 {
-		a.observe(h.reason, why)
+		a.c.observe(cmp.Or(h.reason, why))
 		a.begin(now, h)
 		return hold{}, true
 	}
@@ -69,16 +70,13 @@ func (a *Attempt) start(ctx context.Context, now time.Time) (h hold, ok bool) {
 	return h, ok
 }
 
-// observe counts the first of the reasons that would have held a start, if there is one.
-func (a *Attempt) observe(reasons ...string) {
-	for _, why := range reasons {
-		if why == "" {
-			continue
-		}
-		if a.c.observed[why]++; a.c.observed[why] == 1 {
-			a.e.info("A key would have been held", "controller", a.c.name, "reason", why)
-		}
+// observe counts a start that would have been held, unless there is no reason.
+func (c *controller) observe(why string) {
+	if why == "" {
 		return
+	}
+	if c.observed[why]++; c.observed[why] == 1 {
+		c.e.info("A key would have been held", "controller", c.name, "reason", why)
 	}
 }
 

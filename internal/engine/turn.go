@@ -123,6 +123,10 @@ func (c *Call) awaitCeilings() bool {
 		}
 	}
 	defer c.waiting(h)()
+	if a.c != nil { // other callers must not keep every key from starting
+		h.Queue(a.tenant, 1)
+		defer h.Queue(a.tenant, -1)
+	}
 	budget := c.budget(shareForCeiling, forever)
 	at, _ := h.SendAt(now, id, h.sends.Len())
 	return at.Sub(now) <= max(budget, 0) && a.await(c, budget, &h.sends, func(now time.Time) { h.dispatch(now, id) }, try)

@@ -17,7 +17,10 @@ type Limits struct {
 
 // A ceiling is a declared rate of requests, which wait for it in place. To keep those waits short, a
 // second bucket spaces the starts, at that rate divided by the calls of a usual reconcile.
-type ceiling struct{ requests, starts pacing.Rate }
+type ceiling struct {
+	requests, starts pacing.Rate
+	qps              float64
+}
 
 // ceiling returns the ceiling of a tenant, or of Everyone.
 func (u *Upstream) ceiling(now time.Time, id Tenant) *ceiling {
@@ -33,6 +36,7 @@ func (u *Upstream) ceiling(now time.Time, id Tenant) *ceiling {
 		c = &ceiling{}
 		u.ceilings[id] = c
 	}
+	c.qps = qps
 	c.requests.Set(now, qps, burst)
 	c.starts.Set(now, qps/u.calls, int(float64(burst)/u.calls))
 	return c
@@ -45,10 +49,12 @@ func (u *Upstream) HasCeiling() bool {
 
 // StartAt returns when the ceiling of a tenant, or of Everyone, lets a key start.
 func (u *Upstream) StartAt(now time.Time, id Tenant) time.Time {
-	if most := u.config.MaxInFlight; id == Everyone && most > 0 && u.InFlight+u.Starting >= most {
+	c, most := u.ceiling(now, id), u.config.MaxInFlight
+	// Requests that have piled up for more than a second go first.
+	if c.qps > 0 && float64(u.queued[Tenant{Name: id.Name, everyone: id.everyone}]) > c.qps || id.everyone && most > 0 && u.InFlight+u.Starting >= most {
 		return Never
 	}
-	return u.ceiling(now, id).starts.ReadyAt(now)
+	return c.starts.ReadyAt(now)
 }
 
 // SendAt returns when the ceilings let a request go, behind some others, and whether every tenant has
@@ -59,6 +65,12 @@ func (u *Upstream) SendAt(now time.Time, id Tenant, ahead int) (at time.Time, ev
 		at = at.Add(pacing.Gap(u.config.QPS / float64(ahead)))
 	}
 	return Later(at, u.ceiling(now, id).requests.ReadyAt(now)), at.After(now)
+}
+
+// Queue changes the number of reconciles' requests that wait for a ceiling.
+func (u *Upstream) Queue(tenant string, change int) {
+	Count(u.queued, Tenant{Name: tenant}, change)
+	Count(u.queued, Everyone, change)
 }
 
 // Full reports whether as many requests are in flight as the user allows.

@@ -111,11 +111,8 @@ func (u *Upstream) Reserved(now time.Time, id Tenant) bool {
 
 // Spend changes the number of a tenant's attempts under way.
 func (u *Upstream) Spend(id Tenant, change int) {
-	if !id.Counted {
-		return
-	}
-	if u.spending[id.quotaID()] += change; u.spending[id.quotaID()] == 0 {
-		delete(u.spending, id.quotaID())
+	if id.Counted {
+		Count(u.spending, id.quotaID(), change)
 	}
 }
 
@@ -138,6 +135,9 @@ func (u *Upstream) Announce(now time.Time, tenant string, r Request, a httplimit
 	before := *q
 	q.hear(now, a)
 	sameWindow := now.Before(before.reset) && q.reset.Sub(before.reset).Abs() < sameReset
+	if sameWindow && before.remaining > 0 && now.Sub(before.heard) < time.Second {
+		q.remaining = min(q.remaining, before.remaining) // answers come in any order
+	}
 	switch {
 	case ranOut && q.refill > 0:
 		q.need = max(q.need, float64(nth))

@@ -65,13 +65,14 @@ type Upstream struct {
 
 	ceilings  map[Tenant]*ceiling
 	unlimited ceiling
+	queued    map[Tenant]int
 	quotas
 	news, heard News // this replica's latest, and another's while it is followed
 }
 
 // New returns an upstream that is free.
 func New(c Config, random *rand.Rand) *Upstream {
-	u := &Upstream{config: c, random: random, calls: 1, tenants: map[Tenant]*scope{}, ceilings: map[Tenant]*ceiling{}}
+	u := &Upstream{config: c, random: random, calls: 1, tenants: map[Tenant]*scope{}, ceilings: map[Tenant]*ceiling{}, queued: map[Tenant]int{}}
 	u.byTenant, u.spending, u.shapes, u.common = map[quotaID]*quota{}, map[quotaID]int{}, map[uint64]string{}, map[string]*commonQuota{}
 	return u
 }
@@ -94,6 +95,13 @@ func (u *Upstream) Reset(now time.Time, keysWait bool) {
 	if keysWait {
 		u.scope = u.newScope()
 		u.scope.pacer, u.scope.waitEnds = pacing.NewPacer(now), now
+	}
+}
+
+// Count changes a count, and keeps no entry for zero.
+func Count[K comparable](counts map[K]int, key K, change int) {
+	if counts[key] += change; counts[key] == 0 {
+		delete(counts, key)
 	}
 }
 
