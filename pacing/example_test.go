@@ -68,7 +68,7 @@ func ExamplePacer() {
 		if upstream.AllowN(now, 1) {
 			pacer.Served()
 		} else {
-			pacer.Cut(now, pacer.Rate(now))
+			pacer.Cut(now)
 		}
 	}
 	fmt.Println("within a tenth of the limit:", math.Abs(pacer.Estimate()-20) < 2)

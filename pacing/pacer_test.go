@@ -32,7 +32,7 @@ func (c *client) send(d time.Duration, upstream *rate.Limiter) (served, refused 
 			c.pacer.Served()
 			served++
 		} else {
-			c.pacer.Cut(c.now, c.pacer.Rate(c.now))
+			c.pacer.Cut(c.now)
 			refused++
 		}
 	}

@@ -98,7 +98,7 @@ func (g *Gate[K]) Start(ctx context.Context, key K, priority int) (_ *Attempt, r
 	}
 	a.urgent, a.tenant, a.named = urgent, tenant, named
 	a.remembered, a.earliest = g.routes.get(key), g.earliest(now, key, g.settings, a.event)
-	a.place.flow, a.place.fresh, a.place.priority = flow{&g.controller, tenant}, a.past.Refusals == 0, a.priority
+	a.place.flow, a.place.refusals, a.place.priority = flow{&g.controller, tenant}, a.past.Refusals, a.priority
 	h, ok := a.start(ctx, now)
 	now = time.Now()
 	called := a.place

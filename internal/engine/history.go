@@ -55,6 +55,7 @@ func (h *history) add(now time.Time, e *Engine, cause *visit) {
 	if h.ended = now; h.first.IsZero() {
 		h.first = now
 	}
+	before := h.retryAfter
 	if cause != nil {
 		h.route, h.refusal = route{cause.host.name, cause.kind}, cause.refusal
 		if !cause.refused && now.Before(upstream.Later(h.backoffEnds, h.retryAt(e.Settings()))) {
@@ -62,8 +63,8 @@ func (h *history) add(now time.Time, e *Engine, cause *visit) {
 		}
 		h.addPartial(cause)
 	}
-	// A Retry-After that was cut short will be heard again, and that is no reason to back off.
-	if h.tries == 0 || h.retryAfter <= e.Settings().Upstream.MaxRetryAfter {
+	// A Retry-After that changes has been worked out by the upstream, and a longer backoff would miss that time.
+	if h.tries == 0 || h.retryAfter == before {
 		h.tries++
 	}
 	doubled := math.Ldexp(float64(firstBackoff), h.tries)

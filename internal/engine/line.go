@@ -24,6 +24,8 @@ type line struct {
 
 	flows           map[flow]flowState
 	round, arrivals uint64
+	drew            bool
+	last            flow
 	calledAt        time.Time // when it called a key that has not come yet
 	alarm           alarm
 }
@@ -39,7 +41,7 @@ type flowState struct {
 func (h *host) blocker(now time.Time, id upstream.Tenant, p *place, isKey bool) (_ upstream.Tenant, blocked bool) {
 	for _, id := range [...]upstream.Tenant{id, upstream.Everyone} {
 		l, freshKeys := h.lines[id], 0
-		if p.called && p.fresh {
+		if p.called && p.refusals == 0 {
 			freshKeys = 1 + l.freshKeys(h)
 		}
 		passes := l == nil || p.called && (id != upstream.Everyone || p.line.id == id)
@@ -59,7 +61,7 @@ func (l *line) freshKeys(h *host) int {
 }
 
 func (l *line) heapOf(p *place) *places {
-	if p.fresh {
+	if p.refusals == 0 {
 		return &l.fresh
 	}
 	return &l.refused
@@ -78,7 +80,7 @@ func (h *host) park(now time.Time, id upstream.Tenant, p *place) {
 		p.line, p.round, p.arrival = l, max(f.round, l.round)+1, l.arrivals
 	}
 	l.flows[p.flow] = flowState{f.keys + 1, max(f.round, p.round)}
-	if p.parked = true; p.fresh {
+	if p.parked = true; p.refusals == 0 {
 		l.newest = p
 	}
 	heap.Push(l.heapOf(p), p)
@@ -143,15 +145,21 @@ func (l *line) next(now time.Time) (*place, time.Time) {
 	if at := upstream.Earlier(fresh, refused); at.After(now) {
 		return nil, at
 	}
-	keys := l.fresh
-	switch {
-	case fresh.After(now), !refused.After(now) && !h.Open(l.id) && l.refused[0].before(l.fresh[0]):
-		keys = l.refused
-	case h.Open(l.id) && l.newest != nil:
-		return l.newest, now // or a healthy key that arrives behind many bad ones would wait for minutes
-	case h.Failing(l.id):
-		return keys[h.e.random.IntN(len(keys))], now // bad keys arrive together
+	head, keys, open := l.fresh.first(), l.fresh, h.Open(l.id)
+	if fresh.After(now) {
+		head, keys = l.refused.first(), l.refused
+	} else if !refused.After(now) && l.refused.first().before(head) {
+		head = l.refused.first()
 	}
-	l.round = max(l.round, keys[0].round)
-	return keys[0], now
+	switch {
+	case open && l.newest != nil && !fresh.After(now):
+		return l.newest, now // or a healthy key that arrives behind many bad ones would wait for minutes
+	case l.drew && head.flow != l.last:
+	case open || head.refusals == 0 && h.Failing(l.id):
+		p := keys.draw(h.e.random)
+		l.drew, l.last = true, p.flow
+		return p, now
+	}
+	l.drew, l.round = false, max(l.round, head.round)
+	return head, now
 }

@@ -1,10 +1,12 @@
 package engine
 
+import "math/rand/v2"
+
 // A place is that of one key or call in a line.
 type place struct {
 	call func() // when its turn has come
 	flow
-	fresh    bool
+	refusals int // a fresh key has had none
 	priority int
 
 	line           *line // that it is parked in, or was last
@@ -28,6 +30,24 @@ func (p *place) before(other *place) bool {
 
 // places implements heap.Interface.
 type places []*place
+
+func (h places) first() *place {
+	if len(h) == 0 {
+		return nil
+	}
+	return h[0]
+}
+
+// draw picks at random, because bad keys arrive together. Of a few picks, it returns the one that has
+// been refused least.
+func (h places) draw(random *rand.Rand) (best *place) {
+	for range 16 {
+		if p := h[random.IntN(len(h))]; best == nil || p.refusals < best.refusals {
+			best = p
+		}
+	}
+	return best
+}
 
 func (h places) Len() int           { return len(h) }
 func (h places) Less(i, j int) bool { return h[i].before(h[j]) }

@@ -53,8 +53,10 @@ func (c *Call) awaitTurn(now time.Time) bool {
 		a.sleep(c, wait, nil)
 		now, budget = time.Now(), budget-wait
 	}
-	// Being fresh matters only for a probe, since under a rate the call is sent anyway.
-	p := &place{flow: flow{a.c, a.tenant}, fresh: notBefore.IsZero() && !c.optional && h.Refuses(now, v.id())}
+	p := &place{flow: flow{a.c, a.tenant}}
+	if !notBefore.IsZero() || c.optional {
+		p.refusals = 1
+	}
 	line, blocked := h.blocker(now, v.id(), p, false)
 	if a.c != nil {
 		p.priority = math.MaxInt // work that has started goes first
@@ -77,7 +79,7 @@ func (c *Call) awaitTurn(now time.Time) bool {
 // reports whether the line called it.
 func (a *Attempt) awaitCall(ctx context.Context, at hold, p *place, budget time.Duration) bool {
 	h, now, freshKeys, called := at.host, time.Now(), 0, make(chan struct{})
-	if p.answer(now); p.fresh {
+	if p.answer(now); p.refusals == 0 {
 		freshKeys = 1 + h.lines[at.line].freshKeys(h)
 	}
 	if upstream.Later(h.TurnAt(now, at.tenant, freshKeys, h.turnWaiters), upstream.Ahead(now, h.StartAt(now, at.line))).Sub(now) > budget {

@@ -122,6 +122,9 @@ func (v *visit) end(now time.Time, unguarded bool) {
 		h.CountCalls(v.calls)
 	}
 	if !v.failing && !v.borrowed && (v.served > 0 || unguarded) {
+		if v.refused && !h.Refuses(now, v.id()) {
+			v.started = time.Time{} // that a retry was served does not end a run of refusals
+		}
 		h.Served(now, v.started, v.id())
 	} else if v.hasTurn && !v.refused {
 		h.GiveBack(now, v.started, v.tenant, v.calls == 0 && h.guarded[v.attempt.c.name])

@@ -22,17 +22,19 @@ type Refusal struct {
 
 // servedLog answers "has any other tenant been served since?" with no record for each tenant.
 type servedLog struct {
-	at      time.Time
-	count   uint64
-	last    Tenant
-	another uint64 // the count when a tenant other than last was served
+	at, read time.Time // of the latest, and of the latest read unless one has been refused since
+	count    uint64
+	last     Tenant
+	another  uint64 // the count when a tenant other than last was served
 }
 
 func (l *servedLog) add(now time.Time, id Tenant) {
 	if id != l.last {
 		l.last, l.another = id, l.count
 	}
-	l.at = now
+	if l.at = now; !id.Write {
+		l.read = now
+	}
 	l.count++
 }
 
@@ -72,15 +74,16 @@ func (u *Upstream) Refused(now time.Time, r Refusal, key *Record) {
 	key.Refusals++
 	first, servedSince := key.Refusals == 1, u.served.count > key.servedThen
 	key.servedThen = u.served.count
-	if first {
-		u.scope.freshTried, t.freshTried = now, now
-	}
 	counted := !first && !servedSince && u.scope.free(now) && t.free(now) // one key opens nothing
 	if key.Alone = counted || key.Refusals > keyStrikes && servedSince; key.Alone {
 		return
 	}
 
 	isolated, othersServed, again := !t.free(now), u.served.othersSince(r.Tenant, t.servedThen), t.lastRefused
+	// Reads may be far fewer than writes, so one that was served speaks for a while.
+	if othersServed = othersServed || r.Write && now.Sub(u.served.read) < 2*freshGap; !r.Write {
+		u.served.read = time.Time{}
+	}
 	t.lastRefused, t.refusedAt, t.servedThen, t.retryAfter = true, now, u.served.count, r.RetryAfter > 0
 	if isolated || othersServed && first {
 		t.refuse(now, r)

@@ -16,7 +16,7 @@ const (
 // Expire forgets what is out of date. waiting counts the keys that wait for the upstream, by tenant.
 func (u *Upstream) Expire(now time.Time, waiting map[string]int) {
 	if s := u.scope; s != nil && len(waiting) == 0 {
-		if s.open() && now.Sub(Later(s.turnAt(now, 0), s.freshTried)) > abandoned {
+		if s.open() && now.Sub(Later(s.turnAt(now, 0), s.probed)) > abandoned {
 			s.breaker.Close()
 		}
 		s.standby = s.standby && now.Sub(s.waitEnds) < shortMemory

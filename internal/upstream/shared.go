@@ -42,6 +42,9 @@ func (u *Upstream) Adopt(now time.Time, n News) {
 	if n.Open && now.Sub(u.served.at) < freshGap {
 		return // a replica that is refused while this one is served answers for it alone
 	}
+	if n.Open && !u.news.Until.After(n.Until.Add(time.Second)) {
+		u.news.At = time.Time{} // replicas that were refused together need to say so only once
+	}
 	if u.scope == nil {
 		u.scope = u.newScope()
 	}

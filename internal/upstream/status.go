@@ -26,7 +26,7 @@ func (u *Upstream) Describe(now time.Time, s *status.Upstream) {
 	s.QPS, s.Trips, s.QuotaSpent = u.config.QPS, u.trips, u.QuotaSpent(now)
 	s.Until = Ahead(now, Later(u.TurnAt(now, Everyone, 0, 0), u.spentUntil))
 	if !u.scope.free(now) && !u.config.AdaptiveDisabled {
-		learned := u.scope.pacer.Estimate() * u.calls
+		learned := u.scope.pacer.Measured() * u.calls
 		s.QPS = min(learned, cmp.Or(s.QPS, learned))
 	}
 	for _, q := range u.byTenant {
