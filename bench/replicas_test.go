@@ -6,12 +6,10 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	"github.com/reconcilethrottle/reconcile-throttle/bench/internal/sim"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/leasetest"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle/lease"
 )
 
@@ -42,14 +40,14 @@ type replicasResult struct {
 
 func playReplicas(c Case, share bool, seed uint64) (r replicasResult) {
 	sim.Run(func() {
-		w, server := newWorld(c, seed), leasetest.NewServer(25*time.Millisecond)
+		w, server := newWorld(c, seed), newLeaseServer()
 		ctx, cancel := context.WithCancel(context.Background())
 		var sharers sync.WaitGroup
 		var options []controller.Options
 		for i := range uint64(replicas) {
 			t := sim.NewThrottle(w.log, seed*replicas+i)
 			if share {
-				sharer := must(lease.New(ctx, t, server, lease.Options{Namespace: "operators", Name: "registry"}))
+				sharer := must(lease.New(ctx, t, server, lease.Options{Namespace: leaseNamespace, Name: "registry"}))
 				sharers.Go(func() { sim.Check(sharer.Start(ctx)) })
 			}
 			options = append(options, throttled(w, t, w))
@@ -57,7 +55,7 @@ func playReplicas(c Case, share bool, seed uint64) (r replicasResult) {
 		r.result = w.run(limitPatience(c), options...)
 		cancel()
 		sharers.Wait()
-		r.writes = server.Calls("create") + server.Calls("update")
+		r.writes = server.writes
 	})
 	return r
 }

@@ -1,10 +1,8 @@
 // Package lease shares what a [throttle.Throttle] has learned with other replicas,
 // and with the next process, through one coordination.k8s.io Lease.
 //
-// A replica that is refused writes the cooldown and a rate for each replica. The
-// others watch, and follow. Nobody keeps a list of members, so a healthy fleet
-// writes nothing, and a throttled one writes about once for each cut, whatever
-// its size.
+// A replica that is refused writes its cooldown and its rate. The others watch, and
+// follow. There is no list of members, so healthy replicas write nothing.
 //
 // None of this is on a reconcile's path. If the Lease cannot be read or written,
 // each replica says so once and carries on alone.
@@ -16,20 +14,16 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/go-logr/logr"
-	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
-
-// requestTimeout bounds each call to the API server, and so the wait in New.
-const requestTimeout = 5 * time.Second
 
 // Options says which Lease to use.
 type Options struct {
@@ -47,16 +41,14 @@ type Sharer struct {
 	engine  *engine.Engine
 	leases  coordinationclient.LeaseInterface
 	opts    Options
-	log     logr.Logger
 	id      string // marks this process's records, so that it skips their echo
 	started atomic.Bool
+	troubles
 
-	// The rest belongs to New, and then to Start.
-	current   *coordinationv1.Lease // nil if there is none
-	stored    map[string]record     // what current holds
-	foreign   bool                  // whether current has a newer format, and must be left alone
-	published map[string]time.Time  // the latest news written, by upstream
-	troubles  map[string]bool       // those that have been logged and have not ended
+	// Following and publishing run side by side, and each has its own state.
+	exists    bool                     // whether there was a Lease when it was last seen
+	seen      map[string]record        // what it held then
+	published map[string]upstream.News // this replica's news when it last wrote
 }
 
 // New returns a Sharer that has already applied the stored state, so that a
@@ -83,13 +75,10 @@ func New(ctx context.Context, t *throttle.Throttle, client coordinationclient.Le
 		return &Sharer{}, nil
 	}
 	e := engine.Of(t)
-	s := &Sharer{
-		engine: e, leases: client.Leases(o.Namespace), opts: o, id: rand.Text()[:10],
-		log:       e.Log.WithValues("lease", o.Namespace+"/"+o.Name),
-		published: map[string]time.Time{}, troubles: map[string]bool{},
-	}
+	s := &Sharer{engine: e, leases: client.Leases(o.Namespace), opts: o, id: rand.Text()[:10]}
+	s.log = e.Log.WithValues("lease", o.Namespace+"/"+o.Name)
 	if err := s.read(ctx); err != nil {
-		s.trouble(cannotRead, err)
+		s.begin(cannotRead, err)
 	}
 	return s, nil
 }
@@ -109,26 +98,11 @@ func (s *Sharer) Start(ctx context.Context) error {
 	if s.started.Swap(true) {
 		return errors.New("lease: Start was called twice")
 	}
-	s.run(ctx)
+	var publishing sync.WaitGroup
+	if !s.opts.ReadOnly {
+		publishing.Go(func() { s.publish(ctx) })
+	}
+	s.follow(ctx)
+	publishing.Wait()
 	return nil
-}
-
-// What can go wrong. Each is logged when it begins, and not again until it has ended.
-const (
-	cannotRead  = "Cannot read the Lease, so this replica carries on alone"
-	cannotWrite = "Cannot write the Lease, so other replicas will not hear of this one's refusals"
-	deleted     = "The Lease was deleted, so this replica carries on alone until one is written"
-	unusable    = "Ignoring the state in the Lease"
-)
-
-func (s *Sharer) trouble(what string, cause error) {
-	if s.troubles[what] {
-		return
-	}
-	s.troubles[what] = true
-	if cause == nil {
-		s.log.Info(what)
-		return
-	}
-	s.log.Info(what, "cause", cause.Error())
 }

@@ -53,23 +53,10 @@ func recordOf(n upstream.News, by string, at time.Time) record {
 	}
 }
 
-// within cuts the record's durations to the longest that is obeyed, so that it
-// also expires in time.
-func (r record) within(longest time.Duration) record {
-	r.Hold, r.Climb = min(r.Hold, longest.Seconds()), min(r.Climb, longest.Seconds())
-	return r
-}
-
 func (r record) news(now time.Time) upstream.News {
 	// Through now, so that the result is on this process's monotonic clock.
 	at := now.Add(min(r.At.Sub(now), 0))
 	return upstream.News{At: at, Open: r.Open, Until: at.Add(seconds(r.Hold)), QPS: r.QPS, Horizon: seconds(r.Climb)}
-}
-
-func (r record) equal(o record) bool {
-	sameTime := r.At.Equal(o.At)
-	r.At = o.At
-	return sameTime && r == o
 }
 
 func (r record) expired(now time.Time) bool {
@@ -113,12 +100,17 @@ func decode(text string) (map[string]record, error) {
 		if r.At.IsZero() || r.Hold < 0 || r.QPS < 0 || r.Climb < 0 {
 			return nil, fmt.Errorf("it is corrupt: upstream %.100q has no time, or a negative number", name)
 		}
+		r.At = r.At.UTC() // so that == compares records
+		s.Upstreams[name] = r
 	}
 	return s.Upstreams, nil
 }
 
-// encode keeps the newest of the records that have not expired.
-func encode(records map[string]record, now time.Time) string {
+// encode puts fresh records over stored ones, and keeps the newest of those that have not expired.
+func encode(stored, fresh map[string]record, now time.Time) string {
+	records := map[string]record{}
+	maps.Copy(records, stored)
+	maps.Copy(records, fresh)
 	names := slices.SortedFunc(maps.Keys(records), func(a, b string) int {
 		return cmp.Or(records[b].At.Compare(records[a].At), cmp.Compare(a, b))
 	})

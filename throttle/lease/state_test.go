@@ -8,10 +8,10 @@ import (
 	"time"
 )
 
-// fixture is state as the first release wrote it. Never edit the file.
-func fixture(t testing.TB) string {
+// fixture is state as an earlier release wrote it. Never edit the files.
+func fixture(t testing.TB, name string) string {
 	t.Helper()
-	text, err := os.ReadFile("testdata/v1.json")
+	text, err := os.ReadFile("testdata/" + name)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -20,14 +20,12 @@ func fixture(t testing.TB) string {
 
 var epoch = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC) // when virtual time begins
 
-func TestVersion1IsReadAndWrittenUnchanged(t *testing.T) {
-	records, err := decode(fixture(t))
-	want := record{At: epoch, By: "K4ZQ7RMW2X", Open: true, Hold: 90, QPS: 0.5, Climb: 72}
-	if err != nil || len(records) != 2 || !records["default"].equal(want) {
-		t.Fatalf("%+v, %v", records, err)
-	}
-	if text := encode(records, epoch); text != fixture(t) {
-		t.Errorf("written as %s", text)
+func TestWhatEarlierReleasesWroteIsWrittenBackUnchanged(t *testing.T) {
+	for _, name := range []string{"v1.json", "v1-cb546bc.json"} {
+		records, err := decode(fixture(t, name))
+		if text := encode(records, nil, epoch); err != nil || text != fixture(t, name) {
+			t.Errorf("%s is written as %s, %v", name, text, err)
+		}
 	}
 }
 
@@ -37,14 +35,14 @@ func TestWhatIsWrittenCanAlwaysBeRead(t *testing.T) {
 		// The longest name, in the characters that JSON makes longest.
 		records[fmt.Sprintf("%04d%s", i, strings.Repeat("<", 255))] = record{At: epoch.Add(time.Duration(-i)), QPS: 1.0 / 3}
 	}
-	read, err := decode(encode(records, epoch))
+	read, err := decode(encode(records, nil, epoch))
 	if _, newest := read["0000"+strings.Repeat("<", 255)]; err != nil || len(read) != maxRecords || !newest {
 		t.Errorf("%d records, newest kept: %t, %v", len(read), newest, err)
 	}
 }
 
 func FuzzDecode(f *testing.F) {
-	f.Add(fixture(f))
+	f.Add(fixture(f, "v1.json"))
 	f.Add(`{"version":1,"upstreams":{"":{"at":"9999-01-01T00:00:00Z","holdSeconds":1e308,"qps":1e-308}}}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		records, _ := decode(text)
