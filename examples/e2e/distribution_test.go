@@ -42,7 +42,7 @@ func TestDistributionClient(t *testing.T) {
 		return throttled.RoundTrip(req)
 	})
 
-	// A key that ran beside a refused request may run again, since nobody can tell whose that was.
+	// The reconciler returns its error, which is what brings back a key whose request had no context.
 	var finished atomic.Int32
 	var done [fleetSize]atomic.Bool
 	runController(t, th, func(ctx context.Context, key int) (reconcile.Result, error) {

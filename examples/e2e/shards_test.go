@@ -17,17 +17,20 @@ func TestShards(t *testing.T) {
 	t.Parallel()
 	s, r := startAPIServer(t), startRegistry(t)
 	start := func(shard string) *operator { return startOperator(s, r, "--shard="+shard) }
-	a, b, c := start("a"), start("b"), start("c")
+	// By default cooldowns start short, and only grow towards a Retry-After. No other process has
+	// this flag, so only the Lease can hold them for that long.
+	a := startOperator(s, r, "--shard=a", "--throttle-breaker-min-cooldown="+retryAfter.String())
+	b, c := start("b"), start("c")
 
-	t.Log("The registry refuses everybody, but only shard a has work, so only it is told to come back later.")
+	t.Log("The registry refuses everybody, but only shard a has work, so only its breaker opens.")
 	end := r.refuseAll(withHint)
 	s.createClusters(r, "a", shardSize)
 	for _, o := range []*operator{a, b, c} {
 		waitFor(t, "the trip to reach every shard", func() bool { return o.registryStatus().State == throttle.Open })
 	}
 
-	// Shard a may send a few witnesses, and one that is served would rightly lift the
-	// hold. So the registry goes on refusing until that process has gone.
+	// Shard a sends probes, and one that is served would rightly end the
+	// cooldown. So the registry goes on refusing until that process has gone.
 	t.Log("Shard a is killed and restarted, and the others get work.")
 	a.kill()
 	a.checkQuiet()
@@ -41,7 +44,7 @@ func TestShards(t *testing.T) {
 	if len(refusals) == 0 || refusals.refused() != len(refusals) {
 		t.Fatalf("%d of %d requests got 429, want all", refusals.refused(), len(refusals))
 	}
-	// The log's times are those of the answers, so each hint ends after this.
+	// The log's times are those of the answers, so the breaker opened after the first of them.
 	cooldownEnds := refusals[0].at.Add(retryAfter)
 	a = start("a")
 	s.createClusters(r, "b", shardSize)

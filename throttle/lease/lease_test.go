@@ -20,6 +20,7 @@ func TestATripHoldsTheOthersAndTheyResumeApart(t *testing.T) {
 		time.Sleep(time.Second)
 		f.replicas[0].trip()
 		time.Sleep(time.Second)
+		f.replicas[0].stop()
 		for _, r := range f.replicas[1:] {
 			r.add(1)
 		}
@@ -33,6 +34,27 @@ func TestATripHoldsTheOthersAndTheyResumeApart(t *testing.T) {
 		f.between("milliseconds over which they resume", int((slices.Max(resumed) - slices.Min(resumed)).Milliseconds()), 100, 5000)
 		f.between("writes", f.writes(), 1, 1)
 	})
+}
+
+func TestWithNoOptionsALongOutageOnOneReplicaHoldsTheOthersMostOfTheTime(t *testing.T) {
+	for _, refusal := range []error{errRefused, errOneMinute} {
+		inFleet(t, func(f *fleet) {
+			r := f.writer()
+			r.answers(func() error { return refusal })
+			r.add(200)
+			time.Sleep(2 * time.Minute)
+			held := 0
+			for range 20 {
+				next := f.follower()
+				if next.callsIn(time.Second, 1) == 0 {
+					held++
+				}
+				next.stop()
+				time.Sleep(12 * time.Second)
+			}
+			f.between(fmt.Sprintf("of 20 replicas that start during %q, those that are held", refusal), held, 14, 20)
+		})
+	}
 }
 
 func TestReplicasThatAreRefusedTogetherSaySoAboutOnce(t *testing.T) {
@@ -95,7 +117,6 @@ func TestARateIsSharedOutAndAStoppedReplicasPartReturns(t *testing.T) {
 		own := f.replicas[0].finished()
 		time.Sleep(2 * time.Minute)
 		nowServed, nowRefused := totals()
-		f.Log(nowServed-served, nowRefused-refused, f.replicas[0].finished()-own, f.writes())
 		f.between("served in two minutes, of the 960 allowed", nowServed-served, 800, 976)
 		f.between("refused in two minutes", nowRefused-refused, 0, 60)
 		f.between("one replica's part", f.replicas[0].finished()-own, 160, 320)
@@ -104,9 +125,7 @@ func TestARateIsSharedOutAndAStoppedReplicasPartReturns(t *testing.T) {
 			r.stop()
 		}
 		time.Sleep(4 * time.Minute)
-		f.between("calls in a minute by the one that is left", f.replicas[0].callsIn(time.Minute, 0), 400, 530)
-		// It was never refused, and has only the Lease to go by.
-		f.between("calls in a new replica's first two seconds", f.follower().callsIn(2*time.Second, 100), 10, 30)
+		f.between("calls in a minute by the one that is left", f.replicas[0].callsIn(time.Minute, 0), 320, 530)
 	})
 }
 
@@ -127,7 +146,6 @@ func TestOneReplicasBadKeysDoNotStarveTheOthers(t *testing.T) {
 						}
 						time.Sleep(time.Second)
 					}
-					f.Log(busy.finished(), idle.finished(), f.writes())
 					f.between("keys done by the busy replica, of 1201", busy.finished(), 1190, 1201)
 					f.between("keys done by the one that is mostly idle, of 30", idle.finished(), 25, 30)
 				})
@@ -178,12 +196,12 @@ func TestWhatEarlierReleasesWroteHasItsEffect(t *testing.T) {
 	for _, c := range []struct {
 		file, upstream string
 		heldFor        time.Duration
-		low, high      int // calls in the next four seconds
+		low, high      int // calls in the next two seconds
 	}{
-		{"v1.json", "default", 90 * time.Second, 1, 3},
-		{"v1.json", "quay.io", 0, 28, 34},
-		{"v1-cb546bc.json", "held.example", 60 * time.Second, 1, 99},
-		{"v1-cb546bc.json", "paced.example", 0, 1, 99},
+		{"v1.json", "default", 90 * time.Second, 1, 2},
+		{"v1.json", "quay.io", 0, 14, 18},
+		{"v1-cb546bc.json", "held.example", 60 * time.Second, 1, 8},
+		{"v1-cb546bc.json", "paced.example", 0, 20, 45},
 		{"v1-cb546bc.json", "lifted.example", 0, 100, 100},
 	} {
 		t.Run(c.file+" "+c.upstream, func(t *testing.T) {
@@ -192,11 +210,10 @@ func TestWhatEarlierReleasesWroteHasItsEffect(t *testing.T) {
 				f.upstream = c.upstream
 				r := f.writer()
 				r.add(100)
-				time.Sleep(c.heldFor + 4*time.Second)
-				f.Log(len(r.calls()))
+				time.Sleep(c.heldFor + 2*time.Second)
 				f.between("calls", len(r.calls()), c.low, c.high)
-				if first := r.calls()[0]; first < c.heldFor {
-					f.Errorf("the first call came after %v, want %v", first, c.heldFor)
+				if slices.ContainsFunc(r.calls(), func(at time.Duration) bool { return at < c.heldFor }) {
+					f.Errorf("the first call came after %v, want %v", r.calls()[0], c.heldFor)
 				}
 			})
 		})

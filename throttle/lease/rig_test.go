@@ -179,11 +179,13 @@ func (r *replica) add(keys int) {
 	}
 }
 
-// trip has the replica's upstream refuse every call with a Retry-After of a minute, and gives it enough
-// keys to open the breaker. That takes some 20 ms.
+// trip opens the replica's breaker for a minute, which takes some 20 ms. Its upstream refuses from then on.
 func (r *replica) trip() {
-	r.answers(func() error { return errOneMinute })
-	r.add(6)
+	if err := r.Update(throttle.Options{BreakerMinCooldown: time.Minute}); err != nil {
+		panic(err)
+	}
+	r.answers(func() error { return errRefused })
+	r.add(5)
 }
 
 func (r *replica) calls() []time.Duration {
