@@ -14,13 +14,14 @@ import (
 
 func TestATripHoldsTheOthersAndTheyResumeApart(t *testing.T) {
 	inFleet(t, func(f *fleet) {
-		for i := range 11 {
-			f.start(i%2 == 1)
+		r := f.writer()
+		for range 10 {
+			f.follower()
 		}
 		time.Sleep(time.Second)
-		f.replicas[0].trip()
+		r.trip()
 		time.Sleep(time.Second)
-		f.replicas[0].stop()
+		r.stop()
 		for _, r := range f.replicas[1:] {
 			r.add(1)
 		}
