@@ -3,8 +3,8 @@
 package e2e
 
 import (
-	"encoding/json"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -62,11 +62,7 @@ func TestTenants(t *testing.T) {
 		t.Errorf("the mirror got %d requests, want some, but under one for each Cluster", len(toMirror))
 	}
 
-	// The others are done, but one of them may still be listed with a rate of its own.
-	held := slices.DeleteFunc(o.heldTenants(), func(h heldTenant) bool { return time.Until(h.Until) < time.Minute })
-	if len(held) != 1 || held[0].Name != refusedTenant || time.Until(held[0].Until) < tenantRetryAfter/2 {
-		t.Errorf("the status should hold %s alone, for most of %v: %s", refusedTenant, tenantRetryAfter, o.get("/debug/throttle"))
-	}
+	o.checkHeld()
 	if !slices.ContainsFunc(s.clusters(), isWaiting) {
 		t.Error("no refused Cluster says that it is waiting")
 	}
@@ -91,19 +87,24 @@ func isWaiting(c v1alpha1.Cluster) bool {
 	return ready != nil && ready.Reason == v1alpha1.ReasonWaiting
 }
 
-// heldTenant is an entry of the status page, under the names that a person reads.
-type heldTenant struct {
-	Name     string    `json:"name"`
-	Upstream string    `json:"upstream"`
-	Until    time.Time `json:"until"`
-}
-
-// heldTenants returns the tenants that are held on the source registry.
-func (o *operator) heldTenants() []heldTenant {
+// checkHeld wants the status to name the refused tenant alone, and to show that the Retry-After
+// binds the keys that got it.
+func (o *operator) checkHeld() {
 	o.t.Helper()
-	var status struct {
-		Tenants []heldTenant `json:"tenants"`
+	status := o.status()
+	var tenants []string
+	for _, h := range status.Tenants {
+		// One that is done may still be listed with a rate of its own.
+		if h.Upstream == o.upstream && h.Cause == "retry-after" {
+			tenants = append(tenants, h.Name)
+		}
 	}
-	must(o.t, json.Unmarshal(o.get("/debug/throttle"), &status))
-	return slices.DeleteFunc(status.Tenants, func(h heldTenant) bool { return h.Upstream != o.upstream })
+	if !slices.Equal(tenants, []string{refusedTenant}) || len(status.Keys) == 0 {
+		o.t.Errorf("the status should hold %s alone, and some of its keys: %s", refusedTenant, o.get("/debug/throttle"))
+	}
+	for _, k := range status.Keys {
+		if !strings.HasPrefix(k.Key, refusedTenant+"/") || time.Until(k.Until) < tenantRetryAfter/2 {
+			o.t.Errorf("%s is held until %v, want only keys of %s, for most of %v", k.Key, k.Until, refusedTenant, tenantRetryAfter)
+		}
+	}
 }
