@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"sync/atomic"
 	"testing"
@@ -43,11 +44,12 @@ func TestDistributionClient(t *testing.T) {
 	})
 
 	// The reconciler returns its error, which is what brings back a key whose request had no context.
-	var finished atomic.Int32
+	var finished, failed atomic.Int32
 	var done [fleetSize]atomic.Bool
 	runController(t, th, func(ctx context.Context, key int) (reconcile.Result, error) {
 		got, err := readVersion(ctx, r.host, transport, version(key))
 		if err != nil {
+			failed.Add(1)
 			return reconcile.Result{}, fmt.Errorf("looking up the release: %v", err) // flattened, as real code does
 		}
 		if got != version(key) {
@@ -76,14 +78,14 @@ func TestDistributionClient(t *testing.T) {
 
 	all := r.traffic()
 	t.Logf("%d of %d requests got 429.", all.refused(), len(all))
+	// Transport counts each 429 against the host. Nothing ties a returned error to that
+	// request, so the error counts against the controller's own upstream.
+	got := map[string]int{}
 	for _, u := range th.Status().Upstreams {
-		want := 0
-		if u.Name == r.host {
-			want = all.refused()
-		}
-		if int(u.Refusals) != want {
-			t.Errorf("upstream %s counts %d refusals, want %d", u.Name, u.Refusals, want)
-		}
+		got[u.Name] = int(u.Refusals)
+	}
+	if want := map[string]int{r.host: all.refused(), "default": int(failed.Load())}; !maps.Equal(got, want) {
+		t.Errorf("the refusals by upstream are %v, want %v", got, want)
 	}
 }
 
