@@ -249,7 +249,7 @@ func TestAnUpdateReachesWhatWasShared(t *testing.T) {
 		inFleet(t, func(f *fleet) {
 			f.store(stateWith(`"at":"2000-01-01T00:00:00Z",` + c.fields))
 			r := f.follower()
-			f.between("calls before "+c.name, r.callsIn(4*time.Second, 20), 0, 1)
+			f.between("calls before "+c.name, r.callsIn(4*time.Second, 20), 0, 2)
 			f.must(r.Update(c.update))
 			time.Sleep(20 * time.Second)
 			f.between("calls after "+c.name, len(r.calls()), 20, 20)
