@@ -1,7 +1,10 @@
 package wrappers_test
 
 import (
+	"context"
 	"fmt"
+	"hash/crc32"
+	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -18,16 +21,16 @@ func (r *rig) startScanner(workers int) *loop {
 
 func TestFewReconcilesFailUnderALimitWithAClientThatRetries(t *testing.T) {
 	type fleet struct {
-		o               throttle.Options
-		workers, failed int
-		keys            []string
-		within          time.Duration // the limit allows 200 keys in 48 seconds
+		o                         throttle.Options
+		workers, failed, refusals int
+		keys                      []string
+		within                    time.Duration // the limit allows 200 keys in 48 seconds
 	}
 	cases(t, map[string]fleet{
-		"no options":            {defaults, 4, 10, keys(200, "k"), 60 * time.Second},
-		"twenty workers":        {defaults, 20, 10, keys(200, "k"), 60 * time.Second},
-		"a right ceiling":       {ceiling(8, 20), 4, 0, keys(200, "k"), 60 * time.Second},
-		"a healthy host beside": {defaults, 4, 10, keys(200, "k", "other"), 70 * time.Second},
+		"no options":            {defaults, 4, 10, 80, keys(200, "k"), 60 * time.Second},
+		"twenty workers":        {defaults, 20, 10, 120, keys(200, "k"), 60 * time.Second}, // each is refused once before the first trip
+		"a right ceiling":       {ceiling(8, 20), 4, 0, 0, keys(200, "k"), 60 * time.Second},
+		"a healthy host beside": {defaults, 4, 10, 80, keys(200, "k", "other"), 70 * time.Second},
 	}, func(t *testing.T, c fleet) {
 		once(t, c.o, func(t *testing.T, r *rig) {
 			r.follow(bucket(8, 20).on(apiHost))
@@ -38,9 +41,29 @@ func TestFewReconcilesFailUnderALimitWithAClientThatRetries(t *testing.T) {
 				pass(5 * time.Minute)
 			}
 			between(t, "reconciles that failed", len(where(r.ran(""), run.failed)), 0, c.failed)
-			between(t, "429s", len(r.refused("")), 0, 80)
+			between(t, "429s", len(r.refused("")), 0, c.refusals)
 		})
 	})
+}
+
+// Real clients add jitter to their retries, so the workers are seldom refused in a row.
+func TestWorkersThatRetryOutOfStepArePaced(t *testing.T) {
+	const fleets = 10
+	refusals, failed := 0, 0
+	for seed := range uint64(fleets) {
+		once(t, defaults, func(t *testing.T, r *rig) {
+			r.follow(bucket(8, 20))
+			r.start("c", 4, steps(2, retrying(func(ctx context.Context, path string) error {
+				jitter := rand.New(rand.NewPCG(seed, uint64(crc32.ChecksumIEEE(fmt.Append(nil, path, r.now())))))
+				time.Sleep(time.Duration(jitter.IntN(40)) * time.Millisecond)
+				return r.call(ctx, path)
+			}))).add(keys(200, "k")...)
+			r.finishes(t, "k", time.Minute)
+			refusals, failed = refusals+len(r.refused("")), failed+len(where(r.ran(""), run.failed))
+		})
+	}
+	between(t, "429s for a fleet", refusals/fleets, 0, 40)
+	between(t, "reconciles that failed in a fleet", failed/fleets, 0, 5)
 }
 
 func TestAnOutageFailsNoMoreReconcilesThanWithoutTheLibrary(t *testing.T) {

@@ -35,9 +35,10 @@ type host struct {
 	alarm         alarm
 	used, expired time.Time
 
-	waiting map[string]int  // keys, by tenant
-	visits  int             // attempts under way
-	guarded map[string]bool // the controllers whose calls a guard has seen here
+	waiting  map[string]int  // keys, by tenant
+	retrying bool            // whether an attempt has called again after a refusal
+	visits   int             // attempts under way
+	guarded  map[string]bool // the controllers whose calls a guard has seen here
 	// outside has the refused requests that belong to no reconcile, and when each may be sent again.
 	outside memory[uint64, time.Time]
 

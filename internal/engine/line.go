@@ -21,11 +21,10 @@ type line struct {
 	id             upstream.Tenant
 	fresh, refused places
 	newest         *place // the fresh key that came last, while it is parked
+	drawn          *place // the last probe, unless that went in its turn
 
 	flows           map[flow]flowState
 	round, arrivals uint64
-	drew            bool
-	last            flow
 	calledAt        time.Time // when it called a key that has not come yet
 	alarm           alarm
 }
@@ -132,7 +131,8 @@ func (l *line) dispatch(now time.Time) {
 }
 
 // next returns the key that goes next, and when. That is the one that has waited longest, of the flow
-// whose turn it is, except that a probe is a fresh key.
+// whose turn it is. Bad keys arrive together, so probes go out of order: the newest fresh key first, or
+// else a healthy one would wait behind many bad ones, and then any. Every other probe is left to the next flow.
 func (l *line) next(now time.Time) (*place, time.Time) {
 	h := l.host
 	readyAt := func(keys places, freshKeys int) time.Time {
@@ -145,21 +145,21 @@ func (l *line) next(now time.Time) (*place, time.Time) {
 	if at := upstream.Earlier(fresh, refused); at.After(now) {
 		return nil, at
 	}
-	head, keys, open := l.fresh.first(), l.fresh, h.Open(l.id)
-	if fresh.After(now) {
-		head, keys = l.refused.first(), l.refused
-	} else if !refused.After(now) && l.refused.first().before(head) {
-		head = l.refused.first()
+	keys := l.fresh
+	if fresh.After(now) || !refused.After(now) && l.refused[0].before(l.fresh[0]) {
+		keys = l.refused
+	}
+	if head := keys[0]; !h.Open(l.id) || l.drawn != nil && l.drawn.flow != head.flow && l.newest == nil {
+		l.drawn, l.round = nil, max(l.round, head.round)
+		return head, now
 	}
 	switch {
-	case open && l.newest != nil && !fresh.After(now):
-		return l.newest, now // or a healthy key that arrives behind many bad ones would wait for minutes
-	case l.drew && head.flow != l.last:
-	case open || head.refusals == 0 && h.Failing(l.id):
-		p := keys.draw(h.e.random)
-		l.drew, l.last = true, p.flow
-		return p, now
+	case fresh.After(now):
+		l.drawn = l.refused.draw(h.e.random)
+	case l.newest != nil:
+		l.drawn = l.newest
+	default:
+		l.drawn = l.fresh.draw(h.e.random)
 	}
-	l.drew, l.round = false, max(l.round, head.round)
-	return head, now
+	return l.drawn, now
 }

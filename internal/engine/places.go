@@ -31,15 +31,7 @@ func (p *place) before(other *place) bool {
 // places implements heap.Interface.
 type places []*place
 
-func (h places) first() *place {
-	if len(h) == 0 {
-		return nil
-	}
-	return h[0]
-}
-
-// draw picks at random, because bad keys arrive together. Of a few picks, it returns the one that has
-// been refused least.
+// draw picks a few at random, and returns the one that has been refused least.
 func (h places) draw(random *rand.Rand) (best *place) {
 	for range 16 {
 		if p := h[random.IntN(len(h))]; best == nil || p.refusals < best.refusals {

@@ -45,6 +45,7 @@ func (c *Call) awaitTurn(now time.Time) bool {
 	if a.c == nil && !v.hasTurn {
 		budget, notBefore = c.budget(shareOutside, maxTurnWait), h.outside.get(c.request.ID)
 	}
+	h.retrying = h.retrying || v.refused
 	defer c.waiting(h)()
 	if a.observing || c.optional && (notBefore.After(now) || h.Refuses(now, v.id())) {
 		budget = 0 // the caller of an optional one has a fallback

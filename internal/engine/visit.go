@@ -105,7 +105,7 @@ func (v *visit) refuse(now time.Time, retryAfter time.Duration, text string, exp
 		}
 		return
 	}
-	r := upstream.Refusal{Tenant: v.id(), Started: v.started, RetryAfter: retryAfter, Workers: defaults.BreakerThreshold}
+	r := upstream.Refusal{Tenant: v.id(), Started: v.started, RetryAfter: retryAfter, Workers: defaults.BreakerThreshold, Retrying: h.retrying}
 	if c := v.attempt.c; c != nil {
 		r.Workers = c.workers
 	}

@@ -17,7 +17,8 @@ type Refusal struct {
 	Tenant
 	Started    time.Time // when the attempt took its turn
 	RetryAfter time.Duration
-	Workers    int // of its controller
+	Workers    int  // of its controller
+	Retrying   bool // whether the upstream's clients are known to retry by themselves
 }
 
 // servedLog answers "has any other tenant been served since?" with no record for each tenant.

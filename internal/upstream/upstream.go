@@ -145,12 +145,6 @@ func (u *Upstream) TurnAt(now time.Time, id Tenant, freshKeys, ahead int) time.T
 // Open reports whether the breaker of a tenant, or of Everyone, is open.
 func (u *Upstream) Open(id Tenant) bool { return u.scopeOf(id).open() }
 
-// Failing reports whether the latest outcome that counted for a tenant, or for Everyone, was a refusal.
-func (u *Upstream) Failing(id Tenant) bool {
-	s := u.scopeOf(id)
-	return s != nil && s.trips+s.breaker.Run() > 0
-}
-
 // Refuses reports whether the upstream is known to refuse a tenant's calls now.
 func (u *Upstream) Refuses(now time.Time, id Tenant) bool {
 	return u.scope.open() || u.scopeOf(id).open() || u.Spent(now, id)
