@@ -31,17 +31,16 @@ func describe(req *http.Request) (r engine.Request) {
 	}
 	r.Shape = maphash.Comparable(hashSeed, shape{method, sort, r.Free})
 
-	// Two writes with one URL can differ in their bodies, so only a read is known to be the same.
 	var h maphash.Hash
 	h.SetSeed(hashSeed)
-	maphash.WriteComparable(&h, [...]string{method, req.URL.Scheme, req.URL.Host, req.URL.Path, req.URL.RawQuery, req.Header.Get("Range")})
-	if r.Settles = isRead && !hasBody(req); r.Settles {
-		maphash.WriteComparable(&h, req.URL.User.String())
-		for _, name := range credentialHeaders {
-			maphash.WriteComparable(&h, req.Header.Get(name))
-		}
+	maphash.WriteComparable(&h, req.URL.User.String())
+	for _, name := range credentialHeaders {
+		maphash.WriteComparable(&h, req.Header.Get(name))
 	}
-	r.ID = h.Sum64()
+	r.Credential = h.Sum64()
+	maphash.WriteComparable(&h, [...]string{method, req.URL.Scheme, req.URL.Host, req.URL.Path, req.URL.RawQuery, req.Header.Get("Range")})
+	// Two writes with one URL can differ in their bodies, so only a read is known to be the same.
+	r.ID, r.Settles = h.Sum64(), isRead && !hasBody(req)
 
 	// This is net/http's own rule for sending a request a second time.
 	_, hasKey := req.Header["Idempotency-Key"]

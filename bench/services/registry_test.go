@@ -78,7 +78,8 @@ func withTokens(next model) model {
 			set(w, "WWW-Authenticate", `Bearer realm="https://auth.registry.test/token",service="registry.test"`)
 			answer(w, http.StatusUnauthorized, jsonType, "{}")
 		case "/token":
-			answer(w, http.StatusOK, jsonType, `{"token":"dummy"}`)
+			// A registry's token is for one repository.
+			answer(w, http.StatusOK, jsonType, fmt.Sprintf(`{"token":%q}`, tokenPrefix+r.URL.Query().Get("scope")))
 		default:
 			return next(w, r)
 		}

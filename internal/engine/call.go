@@ -21,6 +21,8 @@ type Request struct {
 	upstream.Request
 	// ID is a number that a retry shares.
 	ID uint64
+	// Credential is a number that stands for who is asking.
+	Credential uint64
 	// Settles says that requests with this ID are the very same, so serving one ends the refusal of another.
 	Settles bool
 	// Resendable says that the guard can send the request again by itself.
@@ -61,6 +63,7 @@ func (e *Engine) Begin(ctx context.Context, name string, r Request) (*Call, erro
 	case a == nil || a.e != e || a.ended || a.c == nil && in.call == nil:
 		c.attempt = &Attempt{e: e, tenant: outside, started: now, observing: e.Settings().Observe}
 		c.visit = c.attempt.visit(h, upstream.Kind{})
+		c.visit.tenant.Credential = r.Credential
 		// A reconcile that has a turn here, and whose calls no guard has ever seen, is the likely caller.
 		c.visit.borrowed = len(h.guarded) == 0 && h.Starting > 0
 		h.report.CallsWithoutContext++
@@ -104,7 +107,10 @@ func (c *Call) End(answer Answer) (innerRefused bool) {
 	var exact bool
 	if len(answer.Quotas) > 0 {
 		exact = answer.Quotas[0].Exact
-		v.host.Announce(now, a.tenant, c.request.Request, answer.Quotas[0], answer.Refused, v.served+1)
+		if !c.request.Free && (!v.failing || !answer.Refused) {
+			v.counted++
+		}
+		v.host.Announce(now, v.tenant, c.request.Request, answer.Quotas[0], answer.Refused, v.counted)
 		c.addKind()
 	}
 	switch {

@@ -49,7 +49,7 @@ func (h *habits) learn(now time.Time, a *Attempt) (limited route) {
 		if i := slices.IndexFunc(before[:], func(b streak) bool { return b.host == next.host }); i >= 0 {
 			if next.length += before[i].length; before[i].kind == next.kind {
 				next.sameKind += before[i].sameKind
-			} else if before[i].sameKind >= severalAttempts {
+			} else if before[i].sameKind >= min(severalAttempts, h.attempts-1) {
 				a.c.reconsider(before[i].route)
 			}
 		}

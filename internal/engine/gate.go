@@ -99,6 +99,7 @@ func (g *Gate[K]) Start(ctx context.Context, key K, priority int) (_ *Attempt, r
 	a.urgent, a.tenant, a.named = urgent, tenant, named
 	a.remembered, a.earliest = g.routes.get(key), g.earliest(now, key, g.settings, a.event)
 	a.place.flow, a.place.refusals, a.place.priority = flow{&g.controller, tenant}, a.past.Refusals, a.priority
+	a.place.guessed = a.past.host == "" && a.remembered.host == ""
 	h, ok := a.start(ctx, now)
 	now = time.Now()
 	called := a.place

@@ -31,6 +31,9 @@ func (a *Attempt) obstacle(now time.Time) hold {
 	if now.Before(a.earliest.until) {
 		return a.earliest
 	}
+	if a.place.trial {
+		return hold{}
+	}
 	h := a.backoff(now)
 	if h.reason == "" {
 		h = a.line(now)

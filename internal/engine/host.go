@@ -34,6 +34,7 @@ type host struct {
 	sends         waitList // requests that wait for a ceiling
 	alarm         alarm
 	used, expired time.Time
+	tried         time.Time // when a key last started in spite of a spent quota
 
 	waiting  map[string]int  // keys, by tenant
 	retrying bool            // whether an attempt has called again after a refusal

@@ -22,6 +22,7 @@ type line struct {
 	fresh, refused places
 	newest         *place // the fresh key that came last, while it is parked
 	drawn          *place // the last probe, unless that went in its turn
+	mixed          int    // fresh keys still to be drawn at random, since it was last open
 
 	flows           map[flow]flowState
 	round, arrivals uint64
@@ -143,23 +144,43 @@ func (l *line) next(now time.Time) (*place, time.Time) {
 	}
 	fresh, refused := readyAt(l.fresh, l.freshKeys(h)), readyAt(l.refused, 0)
 	if at := upstream.Earlier(fresh, refused); at.After(now) {
-		return nil, at
+		return l.trial(now, at)
 	}
-	keys := l.fresh
+	keys, open := l.fresh, h.Open(l.id)
 	if fresh.After(now) || !refused.After(now) && l.refused[0].before(l.fresh[0]) {
 		keys = l.refused
 	}
-	if head := keys[0]; !h.Open(l.id) || l.drawn != nil && l.drawn.flow != head.flow && l.newest == nil {
-		l.drawn, l.round = nil, max(l.round, head.round)
-		return head, now
+	if open {
+		l.mixed = len(l.fresh)
 	}
+	p := keys[0]
 	switch {
-	case fresh.After(now):
-		l.drawn = l.refused.draw(h.e.random)
-	case l.newest != nil:
-		l.drawn = l.newest
-	default:
-		l.drawn = l.fresh.draw(h.e.random)
+	case open && l.newest != nil && !fresh.After(now):
+		p = l.newest
+	case l.drawn != nil && l.drawn.flow != p.flow:
+	case open && fresh.After(now):
+		p = l.refused.draw(h.e.random)
+	case open || p.refusals == 0 && l.mixed > 0:
+		if other := l.fresh.draw(h.e.random); open || other.priority == p.priority {
+			p, l.mixed = other, l.mixed-1
+		}
 	}
-	return l.drawn, now
+	if l.drawn = p; p == keys[0] {
+		l.drawn, l.round = nil, max(l.round, p.round)
+	}
+	return p, now
+}
+
+// trial returns a key that is parked for a spent quota on a guess, since it may make only requests that
+// the quota does not count. A guard holds its call back if not, so trials grow rarer while that lasts.
+func (l *line) trial(now, otherwise time.Time) (*place, time.Time) {
+	h := l.host
+	if l.newest == nil || !l.newest.guessed || !h.Spent(now, l.id) {
+		return nil, otherwise
+	}
+	if at := h.tried.Add(max(maxTurnWait, h.tried.Sub(h.report.Since)/2)); at.After(now) {
+		return nil, upstream.Earlier(at, otherwise)
+	}
+	h.tried, l.newest.trial = now, true
+	return l.newest, now
 }

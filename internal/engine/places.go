@@ -6,8 +6,9 @@ import "math/rand/v2"
 type place struct {
 	call func() // when its turn has come
 	flow
-	refusals int // a fresh key has had none
-	priority int
+	refusals       int // a fresh key has had none
+	priority       int
+	guessed, trial bool // whether only other keys suggest its kind of work, and whether it starts to find out
 
 	line           *line // that it is parked in, or was last
 	parked, called bool

@@ -23,6 +23,7 @@ type visit struct {
 	borrowed bool // whether it is taken for the call of a reconcile that gave it no context
 
 	calls, served int
+	counted       int      // calls that spent a quota
 	failing       bool     // whether its latest call was refused or held back
 	refused       bool     // whether the upstream itself has refused one
 	owed          []uint64 // the requests that have to be made again; nothing settles a zero
@@ -49,7 +50,9 @@ func (a *Attempt) visit(h *host, kind upstream.Kind) *visit {
 }
 
 // id returns the tenant that the visit has turned out to be.
-func (v *visit) id() upstream.Tenant { return upstream.Tenant{Name: v.tenant.Name, Kind: v.kind} }
+func (v *visit) id() upstream.Tenant {
+	return upstream.Tenant{Name: v.tenant.Name, Credential: v.tenant.Credential, Kind: v.kind}
+}
 
 func (v *visit) takeTurn(now time.Time) {
 	if !v.hasTurn {

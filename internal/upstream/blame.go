@@ -10,6 +10,7 @@ type Record struct {
 	Refusals   int
 	Alone      bool   // whether the key answered for the last of them alone
 	servedThen uint64 // the upstream's count at that time
+	inRun      bool   // whether the upstream has counted one of them since it last served anything
 }
 
 // A Refusal is the first refusal of an attempt.
@@ -75,8 +76,9 @@ func (u *Upstream) Refused(now time.Time, r Refusal, key *Record) {
 	key.Refusals++
 	first, servedSince := key.Refusals == 1, u.served.count > key.servedThen
 	key.servedThen = u.served.count
-	counted := !first && !servedSince && u.scope.free(now) && t.free(now) // one key opens nothing
-	if key.Alone = counted || key.Refusals > keyStrikes && servedSince; key.Alone {
+	counted := key.inRun && !servedSince && u.scope.free(now) && t.free(now) // one key opens nothing
+	key.Alone = counted || key.Refusals > keyStrikes && servedSince
+	if key.inRun = counted || !key.Alone; key.Alone {
 		return
 	}
 

@@ -25,7 +25,7 @@ type ceiling struct {
 // ceiling returns the ceiling of a tenant, or of Everyone.
 func (u *Upstream) ceiling(now time.Time, id Tenant) *ceiling {
 	qps, burst := u.config.TenantQPS, 1
-	if id.Kind = (Kind{}); id == Everyone {
+	if id = (Tenant{Name: id.Name, everyone: id.everyone}); id.everyone {
 		qps, burst = u.config.QPS, u.config.Burst
 	}
 	if qps == 0 {

@@ -33,9 +33,12 @@ type quotas struct {
 	spentUntil time.Time // the latest time until which any is spent
 }
 
-type quotaID struct{ tenant, name string }
+type quotaID struct {
+	tenant, name string
+	credential   uint64
+}
 
-func (id Tenant) quotaID() quotaID { return quotaID{id.Name, id.Quota} }
+func (id Tenant) quotaID() quotaID { return quotaID{id.Name, id.Quota, id.Credential} }
 
 // A quota is the latest that one tenant has heard. It comes back either all at once, at reset, or
 // one request at a time, each refill.
@@ -69,7 +72,10 @@ func (q *quota) readyAt(c *Config, reserve float64, underWay int) time.Time {
 	if q == nil || reserve == 0 && (q.unenforced || c.AdaptiveDisabled) {
 		return time.Time{}
 	}
-	missing := min(q.need+reserve*q.limit, q.limit) + float64(underWay)*q.need - q.remaining
+	missing := min(q.need+reserve*q.limit, q.limit) - q.remaining
+	if reserve > 0 || q.refill > 0 { // otherwise they show whether the quota is enforced, at the price of a few refusals
+		missing += float64(underWay) * q.need
+	}
 	if missing <= 0 {
 		return time.Time{}
 	}
@@ -117,7 +123,7 @@ func (u *Upstream) Spend(id Tenant, change int) {
 }
 
 // Announce takes the quota in the answer to a request, which was the nth of its attempt.
-func (u *Upstream) Announce(now time.Time, tenant string, r Request, a httplimit.Quota, refused bool, nth int) {
+func (u *Upstream) Announce(now time.Time, tenant Tenant, r Request, a httplimit.Quota, refused bool, nth int) {
 	if len(u.shapes) >= maxShapes {
 		clear(u.shapes)
 	}
@@ -125,10 +131,11 @@ func (u *Upstream) Announce(now time.Time, tenant string, r Request, a httplimit
 	if !r.Free || ranOut {
 		u.shapes[r.Shape] = a.Name
 	}
-	q := u.byTenant[quotaID{tenant, a.Name}]
+	id := quotaID{tenant.Name, a.Name, tenant.Credential}
+	q := u.byTenant[id]
 	if q == nil {
 		if q = (&quota{need: 1}); len(u.byTenant) < maxQuotas {
-			u.byTenant[quotaID{tenant, a.Name}] = q
+			u.byTenant[id] = q
 		}
 	}
 

@@ -34,6 +34,8 @@ func (c *Config) threshold(workers int) int {
 // only some requests towards a quota, so each kind backs off by itself.
 type Tenant struct {
 	Name string
+	// Credential tells apart the calls outside a reconcile, which have one name between them.
+	Credential uint64
 	Kind
 	everyone bool
 }
