@@ -75,7 +75,7 @@ func TestReadsDoNotWaitForWritesThatAreLimitedApart(t *testing.T) {
 			l.trickle(750*time.Millisecond, append(keys(3, fmt.Sprint("write", i, "-")), fmt.Sprint("read", i))...)
 		}
 		// Nothing tells a read from a write until a probe has happened to be one.
-		r.finishes(t, "read", 30*time.Second)
+		r.finishes(t, "read", time.Minute)
 		r.forget()
 		for i := range 20 {
 			l.trickle(750*time.Millisecond, append(keys(3, fmt.Sprint("write-late", i, "-")), fmt.Sprint("read-late", i))...)

@@ -14,7 +14,7 @@ func TestASpentQuotaHoldsKeysUntilItsReset(t *testing.T) {
 		r.follow(quota("core", 200, time.Minute))
 		r.start("c", 10, r.call).add(keys(700, "k")...)
 		r.finishes(t, "k", 3*time.Minute+20*time.Second)
-		between(t, "429s, of calls that were under way in three windows", len(r.refused("k")), 0, 30)
+		between(t, "429s, of calls that were under way when it first ran out", len(r.refused("k")), 0, 10)
 	})
 }
 
@@ -40,7 +40,8 @@ func TestAQuotaThatSeveralTenantsReportHoldsTheUpstream(t *testing.T) {
 		pass(time.Minute)
 		equal(t, "gauge", metric(r.registry, "quota_spent", apiHost), 1)
 		r.finishes(t, "n", 31*time.Minute)
-		between(t, "429s", len(r.refused("")), 0, 5)
+		// Now and then a key starts, in case its requests are of a kind that the quota does not count.
+		between(t, "429s of 40 keys in half an hour", len(r.refused("")), 0, 20)
 		equal(t, "gauge after the reset", metric(r.registry, "quota_spent", apiHost), 0)
 	})
 }

@@ -109,8 +109,6 @@ func (a *Attempt) explain(now time.Time, r result) {
 	switch {
 	case v != nil && (!r.Kubernetes || v.host.name == defaults.Kubernetes):
 		v.hint(r.RetryAfter, r.text)
-	case r.Local: // a request with no context was held back, and the library's own error feeds no breaker
-		a.owed = true
 	default:
 		name := a.c.settings.Upstream
 		if r.Kubernetes {

@@ -46,7 +46,6 @@ type Call struct {
 	outer   *Call
 
 	inFlight, ended bool
-	resends         int
 	inner           int  // guarded calls made inside it
 	innerRefused    bool // whether one of those was refused or held back
 }
@@ -121,7 +120,7 @@ func (c *Call) End(answer Answer) (innerRefused bool) {
 		v.refuse(now, answer.RetryAfter, answer.Message, exact && v.host.Spent(now, v.id()))
 	case answer.Reached && c.inner == 0:
 		v.served++
-		v.failing, v.answered, v.gap = false, now, c.ease(v.gap)
+		v.failing, v.resends, v.answered, v.gap = false, 0, now, c.ease(v.gap)
 		v.owed = slices.DeleteFunc(v.owed, func(id uint64) bool { return c.request.Settles && id == c.request.ID })
 	}
 	// Time in a wait is the library's doing, so a deadline that passes afterwards must not lose the key.

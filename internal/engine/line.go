@@ -21,8 +21,7 @@ type line struct {
 	id             upstream.Tenant
 	fresh, refused places
 	newest         *place // the fresh key that came last, while it is parked
-	drawn          *place // the last probe, unless that went in its turn
-	mixed          int    // fresh keys still to be drawn at random, since it was last open
+	unshuffled     int    // fresh keys that were parked when it was last open, and have not been called
 
 	flows           map[flow]flowState
 	round, arrivals uint64
@@ -77,7 +76,7 @@ func (h *host) park(now time.Time, id upstream.Tenant, p *place) {
 	f := l.flows[p.flow]
 	if p.line != l {
 		l.arrivals++
-		p.line, p.round, p.arrival = l, max(f.round, l.round)+1, l.arrivals
+		p.line, p.ticket = l, ticket{max(f.round, l.round) + 1, l.arrivals}
 	}
 	l.flows[p.flow] = flowState{f.keys + 1, max(f.round, p.round)}
 	if p.parked = true; p.refusals == 0 {
@@ -132,8 +131,8 @@ func (l *line) dispatch(now time.Time) {
 }
 
 // next returns the key that goes next, and when. That is the one that has waited longest, of the flow
-// whose turn it is. Bad keys arrive together, so probes go out of order: the newest fresh key first, or
-// else a healthy one would wait behind many bad ones, and then any. Every other probe is left to the next flow.
+// whose turn it is. Bad keys arrive together, so a trip shuffles the line, and the first probe is the
+// newest fresh key. Otherwise a healthy key would wait behind many bad ones.
 func (l *line) next(now time.Time) (*place, time.Time) {
 	h := l.host
 	readyAt := func(keys places, freshKeys int) time.Time {
@@ -147,28 +146,30 @@ func (l *line) next(now time.Time) (*place, time.Time) {
 		return l.trial(now, at)
 	}
 	keys, open := l.fresh, h.Open(l.id)
-	if fresh.After(now) || !refused.After(now) && l.refused[0].before(l.fresh[0]) {
+	if fresh.After(now) || !open && !refused.After(now) && l.refused[0].before(l.fresh[0]) {
 		keys = l.refused
 	}
 	if open {
-		l.mixed = len(l.fresh)
-	}
-	p := keys[0]
-	switch {
-	case open && l.newest != nil && !fresh.After(now):
-		p = l.newest
-	case l.drawn != nil && l.drawn.flow != p.flow:
-	case open && fresh.After(now):
-		p = l.refused.draw(h.e.random)
-	case open || p.refusals == 0 && l.mixed > 0:
-		if other := l.fresh.draw(h.e.random); open || other.priority == p.priority {
-			p, l.mixed = other, l.mixed-1
+		if l.unshuffled = len(l.fresh); l.newest != nil && !fresh.After(now) {
+			return l.newest, now
 		}
 	}
-	if l.drawn = p; p == keys[0] {
-		l.drawn, l.round = nil, max(l.round, p.round)
+	if open || keys[0].refusals == 0 && l.unshuffled > 0 {
+		l.unshuffled--
+		l.shuffleHead(keys)
 	}
-	return p, now
+	l.round = max(l.round, keys[0].round)
+	return keys[0], now
+}
+
+// shuffleHead is one step of a shuffle, so that no step costs more in a longer line. The first key
+// changes places with one at random, but never with one of a larger flow, so that flows keep their turns.
+func (l *line) shuffleHead(keys places) {
+	head, other := keys[0], keys.draw(l.host.e.random)
+	if other.priority == head.priority && l.flows[other.flow].keys <= l.flows[head.flow].keys {
+		head.ticket, other.ticket = other.ticket, head.ticket
+		keys.Swap(0, other.index)
+	}
 }
 
 // trial returns a key that is parked for a spent quota on a guess, since it may make only requests that

@@ -60,15 +60,18 @@ func (c *Call) Resend(answer Answer) bool {
 	if !answer.Refused || !c.request.Resendable {
 		return false
 	}
-	e, v := c.attempt.e, c.visit
+	e, v, wait := c.attempt.e, c.visit, answer.RetryAfter
+	if len(answer.Quotas) > 0 && answer.Quotas[0].Remaining == 0 {
+		wait = max(wait, answer.Quotas[0].Refill)
+	}
 	e.lock()
 	defer e.unlock()
-	if !c.isLongWork() || v.served == 0 || c.resends >= maxResends || answer.RetryAfter > longestResend {
+	if !c.isLongWork() || v.served == 0 || v.resends >= maxResends || wait > longestResend {
 		return false
 	}
-	c.resends++
+	v.resends++
 	v.gap = max(firstResend, 2*v.gap)
-	if !c.pause(min(max(answer.RetryAfter, v.gap), longestResend)) || !c.awaitCeilings() {
+	if !c.pause(min(max(wait, v.gap), longestResend)) || !c.awaitCeilings() {
 		return false
 	}
 	v.host.report.Refusals++

@@ -12,9 +12,12 @@ type place struct {
 
 	line           *line // that it is parked in, or was last
 	parked, called bool
-	round, arrival uint64
-	index          int
+	ticket
+	index int
 }
+
+// A ticket gives the order in a line.
+type ticket struct{ round, arrival uint64 }
 
 // A flow is whose work it is. Flows take turns.
 type flow struct {

@@ -102,7 +102,7 @@ func (c *Call) awaitCeilings() bool {
 	defer c.visit.setStarting(false)
 	// A guard inside another for the same upstream has that one's place, and its first request is paid for.
 	nested := c.outer != nil && c.outer.host == h
-	if nested && c.outer.inner == 1 && c.resends == 0 {
+	if nested && c.outer.inner == 1 && c.visit.resends == 0 {
 		return true
 	}
 	takesPlace := !c.inFlight && !nested

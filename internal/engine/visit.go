@@ -32,6 +32,7 @@ type visit struct {
 
 	gap        time.Duration // between its calls, for long work
 	answered   time.Time
+	resends    int  // since a call was served
 	resendable bool // whether its latest request can be sent again
 }
 
@@ -103,7 +104,8 @@ func (v *visit) refuse(now time.Time, retryAfter time.Duration, text string, exp
 	}
 	v.refused, v.failing = true, true
 	if !first || explained || v.borrowed {
-		if v.hasTurn {
+		// A retry that is sent in spite of an open breaker has no turn to leave to the next key.
+		if v.hasTurn && (first || !h.Refuses(now, v.id())) {
 			h.GiveBack(now, v.started, v.id(), false)
 		}
 		return

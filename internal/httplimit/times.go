@@ -1,6 +1,7 @@
 package httplimit
 
 import (
+	"math"
 	"net/http"
 	"strconv"
 	"strings"
@@ -59,7 +60,7 @@ func parseTime(value string, unit time.Duration, h http.Header, now time.Time) (
 		if n >= leastUnixMillis {
 			n /= 1000
 		}
-		return bounded(n - float64(now.UnixMilli())/1000), true
+		return bounded((1000*n - float64(now.UnixMilli())) / 1000), true
 	}
 	if d, err := time.ParseDuration(value); err == nil {
 		return min(max(d, 0), bounded(longestSeconds)), false
@@ -72,6 +73,7 @@ func parseTime(value string, unit time.Duration, h http.Header, now time.Time) (
 	return 0, false
 }
 
+// bounded rounds up, since a request that comes a moment too soon is refused.
 func bounded(seconds float64) time.Duration {
-	return time.Duration(min(max(seconds, 0), longestSeconds) * float64(time.Second))
+	return time.Duration(math.Ceil(min(max(seconds, 0), longestSeconds) * float64(time.Second)))
 }

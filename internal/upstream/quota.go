@@ -47,7 +47,8 @@ type quota struct {
 	heard, reset     time.Time
 	refill           time.Duration
 	need             float64 // requests that a reconcile has to have left, or it is refused part-way
-	unenforced       bool    // whether the upstream serves requests although none is left
+	// Whether the upstream has refused a request for it, or else has served one although none was left.
+	enforced, unenforced bool
 }
 
 // A commonQuota counts the tenants that have run into one reset.
@@ -73,7 +74,7 @@ func (q *quota) readyAt(c *Config, reserve float64, underWay int) time.Time {
 		return time.Time{}
 	}
 	missing := min(q.need+reserve*q.limit, q.limit) - q.remaining
-	if reserve > 0 || q.refill > 0 { // otherwise they show whether the quota is enforced, at the price of a few refusals
+	if reserve > 0 || q.enforced { // until then, they show whether it is, at the price of a few refusals
 		missing += float64(underWay) * q.need
 	}
 	if missing <= 0 {
@@ -142,15 +143,15 @@ func (u *Upstream) Announce(now time.Time, tenant Tenant, r Request, a httplimit
 	before := *q
 	q.hear(now, a)
 	sameWindow := now.Before(before.reset) && q.reset.Sub(before.reset).Abs() < sameReset
-	if sameWindow && before.remaining > 0 && now.Sub(before.heard) < time.Second {
+	if sameWindow && now.Sub(before.heard) < time.Second {
 		q.remaining = min(q.remaining, before.remaining) // answers come in any order
 	}
 	switch {
-	case ranOut && q.refill > 0:
-		q.need = max(q.need, float64(nth))
 	case ranOut:
-		q.unenforced = false
-	case sameWindow && !r.Free && before.remaining == 0 && q.remaining == 0:
+		if q.enforced, q.unenforced = true, false; q.refill > 0 {
+			q.need = max(q.need, float64(nth))
+		}
+	case sameWindow && !r.Free && !q.enforced && before.remaining == 0 && a.Remaining == 0:
 		// A quota that is enforced has only one last request.
 		q.unenforced, u.spentUntil = true, time.Time{}
 	}
