@@ -2,6 +2,7 @@ package wrappers_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -128,4 +129,34 @@ func TestAKeysTenantIsItsNamespace(t *testing.T) {
 		return reconcile.Request{NamespacedName: namespaced(namespace, name)}
 	})
 	refusesANamespace(t, func(namespace, name string) any { return namespace + "/" + name })
+}
+
+func TestABadKeyWhoseFirstCallIsServedKeepsNoWorker(t *testing.T) {
+	for _, c := range []struct {
+		workers, bad int
+		retryAfter   time.Duration
+	}{{1, 1, time.Minute}, {1, 1, 0}, {4, 4, time.Minute}} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			once(t, defaults, func(t *testing.T, r *rig) {
+				r.follow(refusing("bad", c.retryAfter).when(func(c call) bool { return strings.HasSuffix(c.path, "/1") }))
+				l := r.start("c", c.workers, steps(2, r.call))
+				l.add(keys(c.bad, "bad")...)
+				l.trickle(10*time.Second, keys(180, "good")...)
+				pass(10 * time.Minute)
+				r.finishes(t, "good", 6*time.Second)
+			})
+		})
+	}
+}
+
+func TestOneRefusedDoOutsideAReconcileFailsNoOther(t *testing.T) {
+	each(t, []setup{{onController, viaDo}}, defaults, func(t *testing.T, r *rig) {
+		r.follow(refusing("bad", time.Hour))
+		_ = r.call(context.Background(), "bad")
+		r.start("c", 4, r.call).add(keys(20, "k")...)
+		pass(30 * time.Minute)
+		if err := r.call(context.Background(), "good"); err != nil && !errors.Is(err, errRefused) {
+			t.Errorf("after half an hour, with %d served since: %v", len(r.reached("k")), err)
+		}
+	})
 }

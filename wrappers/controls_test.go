@@ -329,3 +329,18 @@ func TestUpdateChangesErrorBackoffForTheNextError(t *testing.T) {
 		r.finishes(t, "off", 10*time.Millisecond)
 	})
 }
+
+func TestAReadIsNotParkedForEverBehindItsTenantsWrites(t *testing.T) {
+	o := throttle.Options{Upstreams: map[string]throttle.UpstreamOptions{apiHost: {TenantQPS: 0.5}}}
+	once(t, o, func(t *testing.T, r *rig) {
+		l := r.start("c", 4, func(ctx context.Context, key string) error {
+			if strings.HasPrefix(key, "ns/write") {
+				return steps(2, func(ctx context.Context, path string) error { return r.send(request(ctx, "PUT", apiHost, path)) })(ctx, key)
+			}
+			return r.call(ctx, key)
+		})
+		l.trickle(10*time.Second, "ns/read", "ns/write")
+		l.trickle(time.Second, "ns/write", "ns/read")
+		r.finishes(t, "ns/", 24*time.Hour)
+	})
+}

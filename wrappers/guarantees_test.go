@@ -342,3 +342,15 @@ func TestAControllerThatHasStoppedIsForgotten(t *testing.T) {
 		equal(t, "waiting keys", metric(r.registry, "waiting_items", "c"), 0)
 	})
 }
+
+// This runs on the real clock, on which time passes between any two readings, unlike in synctest.
+func TestATimeoutWithNoRefusalChangesNothing(t *testing.T) {
+	r := newRig(usual[0], defaults)
+	wrapped := wrappers.Reconciler(r.Throttle, "c", reconcile.TypedFunc[string](func(ctx context.Context, _ string) (reconcile.Result, error) {
+		ctx, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
+		defer cancel()
+		_ = r.Do(ctx, apiHost, func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+		return reconcile.Result{}, nil
+	}))
+	equal(t, "result", must(wrapped.Reconcile(t.Context(), "k")), reconcile.Result{})
+}

@@ -129,3 +129,14 @@ func TestAnErrorInReadingAResponseReachesTheCaller(t *testing.T) {
 		equal(t, "the error is kept", errors.Is(fetch(client, request(t.Context(), http.MethodGet, apiHost, "")), errOrdinary), true)
 	})
 }
+
+func TestTheContextOfAnEndedInnerCallDoesNotPanic(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		defer func() { equal(t, "panic", recover(), nil) }()
+		_ = r.Do(context.Background(), apiHost, func(ctx context.Context) error {
+			var kept context.Context // as a lazy image or a token source keeps it
+			_ = r.Do(ctx, apiHost, func(ctx context.Context) error { kept = ctx; return nil })
+			return r.call(kept, "k")
+		})
+	})
+}

@@ -120,3 +120,36 @@ func TestPeriodicKeysShareAWindowEvenly(t *testing.T) {
 		}
 	})
 }
+
+func TestAServedProbeClosesTheBreakerThoughItsReconcileGoesOn(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		r.follow(outage.until(2 * time.Minute))
+		r.start("c", 50, func(ctx context.Context, key string) error {
+			err := r.call(ctx, key)
+			if err == nil {
+				time.Sleep(10 * time.Minute) // waits for a rollout
+			}
+			return err
+		}).add(keys(20, "k")...)
+		pass(8 * time.Minute)
+		r.start("d", 10, r.call).add(keys(10, "new")...)
+		pass(time.Minute)
+		equal(t, "calls failed by the library, six minutes after the last 429", len(where(r.ran("new"), run.heldBack)), 0)
+		pass(time.Hour)
+	})
+}
+
+func TestAResyncDoesNotUndoThePacing(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		r.follow(bucket(1, 10))
+		l := r.start("c", 20, r.call)
+		l.add(keys(500, "k")...)
+		pass(time.Minute)
+		for _, key := range keys(500, "k")[100:] {
+			l.Add(key)
+		}
+		pass(20 * time.Minute)
+		equal(t, "keys left", r.left("k"), 0)
+		between(t, "calls held back", len(where(r.ran("k"), run.heldBack)), 0, 20)
+	})
+}

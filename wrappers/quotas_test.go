@@ -2,7 +2,10 @@ package wrappers_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -98,5 +101,83 @@ func TestA403WithQuotaLeftIsNoRefusal(t *testing.T) {
 		r.start("c", 10, steps(2, r.call)).add(keys(100, "k")...)
 		r.finishes(t, "k", 2*time.Second)
 		equal(t, "refusals", r.upstream(apiHost).Refusals, 0)
+	})
+}
+
+func TestKeysParkedOnAGuessLeaveWhenTheGuessIsWrong(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		r.follow(quota("core", 20, time.Hour).on(apiHost))
+		l := r.start("c", 4, r.call)
+		l.trickle(time.Second, keys(20, "k")...)
+		l.add(keys(50, "other")...)
+		r.finishes(t, "other", time.Minute)
+	})
+}
+
+func TestAKeyThatIsPointedElsewhereDoesNotWaitForItsOldQuota(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		r.follow(quota("core", 20, time.Hour).on(apiHost))
+		var moved atomic.Bool
+		l := r.start("c", 4, func(ctx context.Context, key string) error {
+			if moved.Load() {
+				return r.get(ctx, otherHost, key)
+			}
+			return r.call(ctx, key)
+		})
+		l.trickle(time.Second, keys(20, "k")...)
+		moved.Store(true)
+		l.add("k019")
+		pass(time.Hour)
+		r.finishes(t, "k019", time.Minute)
+	})
+}
+
+func TestATenantWithItsOwnQuotaIsNotHeldForThreeOthers(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		own := map[string]policy{}
+		r.follow(func(c call) reply {
+			ns, _, _ := strings.Cut(c.path, "/")
+			if own[ns] == nil {
+				own[ns] = quota("core", 10, time.Hour)
+			}
+			return own[ns](c)
+		})
+		l := r.start("c", 4, r.call)
+		l.trickle(time.Second, "quiet/first")
+		l.trickle(time.Second, keys(10, "a/", "b/", "c/")...)
+		l.add("quiet/second", "new/first")
+		r.finishes(t, "quiet/", time.Minute)
+		r.finishes(t, "new/", time.Minute)
+	})
+}
+
+func TestOneLargeKeyDoesNotMakeAQuotaLookSpent(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		tokens, last := 100.0, time.Duration(0)
+		r.follow(func(c call) (answer reply) { // Docker Hub's headers
+			tokens, last = min(100, tokens+(c.at-last).Seconds()/216), c.at
+			if tokens < 1 {
+				answer.status = http.StatusTooManyRequests
+			} else {
+				tokens--
+			}
+			answer.header = []string{"RateLimit-Limit: 100;w=21600", fmt.Sprintf("RateLimit-Remaining: %d;w=21600", int(tokens))}
+			return answer
+		})
+		var deleted atomic.Bool
+		l := r.start("c", 4, func(ctx context.Context, key string) error {
+			if key == "large" {
+				if deleted.Swap(true) {
+					return nil
+				}
+				return steps(120, r.call)(ctx, key)
+			}
+			return r.call(ctx, key)
+		})
+		l.add("large")
+		pass(21 * time.Minute) // five requests have come back
+		l.add(keys(3, "small")...)
+		pass(12 * time.Hour)
+		r.finishes(t, "small", time.Minute)
 	})
 }

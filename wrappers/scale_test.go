@@ -2,11 +2,16 @@ package wrappers_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/throttle"
+	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 )
 
 // The tests in this file are about large numbers of hosts and keys. They count bytes, since time is for benchmarks.
@@ -76,5 +81,29 @@ func TestStatusAndAScrapeDoNotCopyTheWaitingKeys(t *testing.T) {
 		between(t, "waiting", only(t, r.Status().Controllers).Waiting, waiting-5, waiting)
 		between(t, "bytes allocated for the status", allocatedBy(func() { r.Status() }), 0, waiting)
 		between(t, "bytes allocated for a scrape", allocatedBy(func() { must(r.registry.Gather()) }), 0, 8*waiting)
+	})
+}
+
+func TestKeysDoNotBounceBetweenTwoLimits(t *testing.T) {
+	type limits struct {
+		declared map[string]throttle.UpstreamOptions
+		policy   policy
+	}
+	cases(t, map[string]limits{
+		"two ceilings":            {map[string]throttle.UpstreamOptions{apiHost: {QPS: 5}, otherHost: {QPS: 4}}, bucket(100, 100)},
+		"a tenant's and a host's": {map[string]throttle.UpstreamOptions{apiHost: {QPS: 5, TenantQPS: 2}}, bucket(100, 100)},
+		"two learned rates":       {nil, bucket(5, 10).on(apiHost, bucket(4, 10))},
+	}, func(t *testing.T, c limits) {
+		once(t, throttle.Options{Upstreams: c.declared}, func(t *testing.T, r *rig) {
+			r.follow(c.policy)
+			var taken atomic.Int64
+			// The tenant is asked for each time that a worker takes a key.
+			tenant := wrappers.WithTenant(func(key string) string { taken.Add(1); return key[:1] })
+			r.start("c", 10, func(ctx context.Context, key string) error {
+				return errors.Join(r.get(ctx, apiHost, key), r.get(ctx, otherHost, key))
+			}, tenant).add(keys(400, "a/", "b/", "c/")...)
+			pass(time.Minute)
+			between(t, "times that each key was taken", int(taken.Load())/1200, 1, 5)
+		})
 	})
 }

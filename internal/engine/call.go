@@ -59,7 +59,7 @@ func (e *Engine) Begin(ctx context.Context, name string, r Request) (*Call, erro
 	defer e.unlock()
 	h := e.host(now, name)
 	switch a := in.attempt; {
-	case a == nil || a.e != e || a.ended || a.c == nil && in.call == nil:
+	case a == nil || a.e != e || a.ended || a.c == nil && (in.call == nil || in.call.ended):
 		c.attempt = &Attempt{e: e, tenant: outside, started: now, observing: e.Settings().Observe}
 		c.visit = c.attempt.visit(h, upstream.Kind{})
 		c.visit.tenant.Credential = r.Credential
@@ -120,8 +120,12 @@ func (c *Call) End(answer Answer) (innerRefused bool) {
 		v.refuse(now, answer.RetryAfter, answer.Message, exact && v.host.Spent(now, v.id()))
 	case answer.Reached && c.inner == 0:
 		v.served++
+		v.host.outside.set(0, time.Time{}) // so a Retry-After that a call of Do got was not meant for every call
 		v.failing, v.resends, v.answered, v.gap = false, 0, now, c.ease(v.gap)
 		v.owed = slices.DeleteFunc(v.owed, func(id uint64) bool { return c.request.Settles && id == c.request.ID })
+		if v.host.Refuses(now, v.id()) && !a.ended {
+			v.probe.set(a.e, now.Add(maxTurnWait), v.reportProbe)
+		}
 	}
 	// Time in a wait is the library's doing, so a deadline that passes afterwards must not lose the key.
 	if deadline, ok := c.Deadline(); ok && a.waited && !now.Before(deadline) && !c.optional {
@@ -151,7 +155,7 @@ func (c *Call) finish(now time.Time) {
 		c.host.InFlight--
 	}
 	if a.c == nil && c.outer == nil {
-		// With no key to bind, a Retry-After binds the request.
+		// With no key to bind, a Retry-After binds the request. Calls of Do count as one request.
 		if v.refused || !v.failing {
 			v.host.outside.set(c.request.ID, v.retryAt(a.e.Settings()))
 		}

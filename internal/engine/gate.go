@@ -99,7 +99,6 @@ func (g *Gate[K]) Start(ctx context.Context, key K, priority int) (_ *Attempt, r
 	a.urgent, a.tenant, a.named = urgent, tenant, named
 	a.remembered, a.earliest = g.routes.get(key), g.earliest(now, key, g.settings, a.event)
 	a.place.flow, a.place.refusals, a.place.priority = flow{&g.controller, tenant}, a.past.Refusals, a.priority
-	a.place.guessed = a.past.host == "" && a.remembered.host == ""
 	h, ok := a.start(ctx, now)
 	now = time.Now()
 	called := a.place
@@ -140,7 +139,7 @@ func (g *Gate[K]) arrive(now time.Time, key K, priority int) *Attempt {
 }
 
 func (c *controller) newAttempt(priority int) *Attempt {
-	return &Attempt{e: c.e, c: c, shutdown: c.closed, priority: priority}
+	return &Attempt{e: c.e, c: c, shutdown: c.closed, priority: priority, place: place{isKey: true}}
 }
 
 // hold makes a key wait, and tells the user if it was refused or meets an upstream that refuses.
@@ -173,6 +172,7 @@ func (g *Gate[K]) finish(now time.Time, key K, a *Attempt) (retry time.Duration)
 	a.end(now)
 	g.routes.set(key, g.learn(now, a))
 	if !a.again() {
+		a.place.passTrial(now)
 		return 0
 	}
 

@@ -76,7 +76,11 @@ func (a *Attempt) line(now time.Time) (first hold) {
 		if h == nil || h == first.host {
 			continue
 		}
-		if line, blocked := h.blocker(now, id, &a.place, true); blocked {
+		// Turns at two upstreams seldom come at the same instant, so a key changes lines only once.
+		if p := &a.place; p.called && p.moved && p.line.host != h && !h.Refuses(now, id) {
+			continue
+		}
+		if line, blocked := h.blocker(now, id, &a.place); blocked {
 			return hold{reason: reasonUpstream, host: h, tenant: id, line: line}
 		}
 		if first.host == nil || !first.host.Limited(now) && h.Limited(now) {
@@ -89,6 +93,10 @@ func (a *Attempt) line(now time.Time) (first hold) {
 // waitsLong reports whether a key whose calls are guarded would wait longer than a call does.
 func (a *Attempt) waitsLong(now time.Time, h hold) bool {
 	if h.host == nil || !h.host.guarded[a.c.name] || h.host.Reserved(now, h.tenant) {
+		return false
+	}
+	// A resync gives every parked key an event, and their calls would undo the pacing.
+	if now.Sub(h.host.overrun) < maxTurnWait && !h.host.Refuses(now, h.tenant) {
 		return false
 	}
 	return upstream.Later(h.host.TurnAt(now, h.tenant, 0, h.host.report.Waiting), h.until).Sub(now) > maxTurnWait

@@ -35,6 +35,7 @@ type host struct {
 	alarm         alarm
 	used, expired time.Time
 	tried         time.Time // when a key last started in spite of a spent quota
+	overrun       time.Time // when a key that an event started last called without a turn
 
 	waiting  map[string]int  // keys, by tenant
 	retrying bool            // whether an attempt has called again after a refusal

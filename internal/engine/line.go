@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"container/heap"
 	"time"
 
@@ -37,14 +38,14 @@ type flowState struct {
 
 // blocker returns whose turn some work has to wait for, its tenant's or Everyone's. Keys pass nothing
 // that is parked, unless a line has called them, and they wait for the ceilings too.
-func (h *host) blocker(now time.Time, id upstream.Tenant, p *place, isKey bool) (_ upstream.Tenant, blocked bool) {
+func (h *host) blocker(now time.Time, id upstream.Tenant, p *place) (_ upstream.Tenant, blocked bool) {
 	for _, id := range [...]upstream.Tenant{id, upstream.Everyone} {
 		l, freshKeys := h.lines[id], 0
 		if p.called && p.refusals == 0 {
 			freshKeys = 1 + l.freshKeys(h)
 		}
 		passes := l == nil || p.called && (id != upstream.Everyone || p.line.id == id)
-		if h.Ask(now, id, freshKeys).After(now) || isKey && (!passes || h.StartAt(now, id).After(now)) {
+		if h.Ask(now, id, freshKeys).After(now) || p.isKey && (!passes || h.StartAt(now, id).After(now)) {
 			return id, true
 		}
 	}
@@ -76,6 +77,7 @@ func (h *host) park(now time.Time, id upstream.Tenant, p *place) {
 	f := l.flows[p.flow]
 	if p.line != l {
 		l.arrivals++
+		p.moved = p.moved || p.line != nil && p.line.host != h
 		p.line, p.ticket = l, ticket{max(f.round, l.round) + 1, l.arrivals}
 	}
 	l.flows[p.flow] = flowState{f.keys + 1, max(f.round, p.round)}
@@ -172,16 +174,25 @@ func (l *line) shuffleHead(keys places) {
 	}
 }
 
-// trial returns a key that is parked for a spent quota on a guess, since it may make only requests that
-// the quota does not count. A guard holds its call back if not, so trials grow rarer while that lasts.
+// trial returns a key that starts although a quota is spent. It may call another upstream by now, or make
+// only requests that the quota does not count. A guard holds its call back if not, so trials grow rarer.
 func (l *line) trial(now, otherwise time.Time) (*place, time.Time) {
 	h := l.host
-	if l.newest == nil || !l.newest.guessed || !h.Spent(now, l.id) {
+	if len(l.fresh) == 0 || !cmp.Or(l.newest, l.fresh[0]).isKey || !h.Spent(now, l.id) {
 		return nil, otherwise
 	}
 	if at := h.tried.Add(max(maxTurnWait, h.tried.Sub(h.report.Since)/2)); at.After(now) {
 		return nil, upstream.Earlier(at, otherwise)
 	}
-	h.tried, l.newest.trial = now, true
-	return l.newest, now
+	p := cmp.Or(l.newest, l.fresh[0])
+	h.tried, p.trial = now, true
+	return p, now
+}
+
+// passTrial lets the next trial start at once, if the key was one and needed nothing from the quota.
+func (p *place) passTrial(now time.Time) {
+	if p.trial {
+		p.line.host.tried = time.Time{}
+		p.line.dispatch(now)
+	}
 }

@@ -1,6 +1,10 @@
 package engine
 
-import "time"
+import (
+	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
+)
 
 // A reconcile with more calls than the upstream's burst would never finish. So once a key has been
 // stopped part-way patientAfter times, its refused requests are sent again in place, and its later
@@ -17,6 +21,11 @@ const (
 // addPartial counts a refusal that came after other calls were served.
 func (h *history) addPartial(v *visit) {
 	if v.served == 0 || !v.failing || !v.refused {
+		return
+	}
+	if v.resends > 0 {
+		// Waiting did not help, so it may be a bad key. It keeps a worker for that ever more rarely.
+		h.partial = -h.tries
 		return
 	}
 	if h.partial++; h.partial > patientAfter && !v.resendable {
@@ -64,9 +73,13 @@ func (c *Call) Resend(answer Answer) bool {
 	if len(answer.Quotas) > 0 && answer.Quotas[0].Remaining == 0 {
 		wait = max(wait, answer.Quotas[0].Refill)
 	}
-	e.lock()
+	now := e.lock()
 	defer e.unlock()
-	if !c.isLongWork() || v.served == 0 || v.resends >= maxResends || wait > longestResend {
+	if !c.isLongWork() || v.served == 0 || v.resends >= maxResends || now.Sub(v.answered)+wait > longestResend {
+		return false
+	}
+	// If reconciles with more calls get through, the burst is not what stops this one.
+	if v.host.ServesMore(v.served, upstream.Earlier(c.attempt.past.ended, now.Add(-longestResend))) {
 		return false
 	}
 	v.resends++

@@ -6,12 +6,14 @@ import "math/rand/v2"
 type place struct {
 	call func() // when its turn has come
 	flow
-	refusals       int // a fresh key has had none
-	priority       int
-	guessed, trial bool // whether only other keys suggest its kind of work, and whether it starts to find out
+	refusals int // a fresh key has had none
+	priority int
+	isKey    bool // or else it is a call that waits in place
+	trial    bool // whether it starts although a quota is spent
 
 	line           *line // that it is parked in, or was last
 	parked, called bool
+	moved          bool // whether it has come from the line of another upstream
 	ticket
 	index int
 }

@@ -27,9 +27,8 @@ func (c *Call) budget(share float64, otherwise time.Duration) time.Duration {
 
 // waiting shows the wait of a call in the status, until the result is called.
 func (c *Call) waiting(h *host) (done func()) {
-	a, began := c.attempt, time.Now()
-	a.waitsFor = h
-	return func() { a.waitsFor, a.waited = nil, a.waited || time.Since(began) > 0 }
+	c.attempt.waitsFor = h
+	return func() { c.attempt.waitsFor = nil }
 }
 
 // awaitTurn makes the first call of an attempt that has no turn wait for one, and so it does a client's
@@ -58,7 +57,7 @@ func (c *Call) awaitTurn(now time.Time) bool {
 	if !notBefore.IsZero() || c.optional {
 		p.refusals = 1
 	}
-	line, blocked := h.blocker(now, v.id(), p, false)
+	line, blocked := h.blocker(now, v.id(), p)
 	if a.c != nil {
 		p.priority = math.MaxInt // work that has started goes first
 	}
@@ -66,6 +65,9 @@ func (c *Call) awaitTurn(now time.Time) bool {
 		blocked = !a.awaitCall(c, hold{host: h, tenant: v.id(), line: line}, p, budget)
 		now = time.Now()
 		defer p.answer(now)
+	}
+	if blocked && a.event {
+		h.overrun = now
 	}
 	if !v.hasTurn && !a.observing && (notBefore.After(now) || blocked && h.Refuses(now, v.id())) {
 		return false

@@ -28,7 +28,8 @@ type visit struct {
 	refused       bool     // whether the upstream itself has refused one
 	owed          []uint64 // the requests that have to be made again; nothing settles a zero
 	refusal
-	text string
+	text  string
+	probe alarm
 
 	gap        time.Duration // between its calls, for long work
 	answered   time.Time
@@ -56,7 +57,7 @@ func (v *visit) id() upstream.Tenant {
 }
 
 func (v *visit) takeTurn(now time.Time) {
-	if !v.hasTurn {
+	if !v.hasTurn && !v.attempt.ended {
 		v.tenant = v.id()
 		v.host.Spend(v.tenant, 1)
 	}
@@ -120,11 +121,20 @@ func (v *visit) refuse(now time.Time, retryAfter time.Duration, text string, exp
 	}
 }
 
+// reportProbe closes the breaker for a reconcile that was served and then goes on with other work.
+func (v *visit) reportProbe(now time.Time) {
+	if !v.failing && !v.borrowed {
+		v.host.Served(now, v.started, v.id())
+		v.host.dispatch(now, v.tenant)
+	}
+}
+
 // end tells the upstream whether it served the attempt. One that taught it nothing gives its turn back.
 func (v *visit) end(now time.Time, unguarded bool) {
 	h := v.host
+	v.probe.stop()
 	if v.served > 0 && !v.refused && v.attempt.c != nil {
-		h.CountCalls(v.calls)
+		h.CountCalls(now, v.calls)
 	}
 	if !v.failing && !v.borrowed && (v.served > 0 || unguarded) {
 		if v.refused && !h.Refuses(now, v.id()) {

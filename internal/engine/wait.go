@@ -79,6 +79,7 @@ const forever = time.Duration(1<<63 - 1)
 // so do ctx and a shutdown.
 func (a *Attempt) sleep(ctx context.Context, most time.Duration, woken <-chan struct{}) bool {
 	if most > 0 && !isClosed(woken) {
+		a.waited = !a.started.IsZero()
 		a.e.unlock()
 		select {
 		case <-woken:

@@ -1,6 +1,9 @@
 package upstream
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // keyStrikes is the number of refusals after which a key can answer for them alone.
 const keyStrikes = 4
@@ -44,10 +47,16 @@ func (l *servedLog) othersSince(id Tenant, count uint64) bool {
 	return l.another > count || id != l.last && l.count > count
 }
 
-// CountCalls takes the number of calls that an attempt has made.
-func (u *Upstream) CountCalls(calls int) {
+// CountCalls takes the number of calls that an attempt has made with no refusal.
+func (u *Upstream) CountCalls(now time.Time, calls int) {
 	const weight = 0.2 // of one attempt in the average
 	u.calls += max(weight, 1/float64(u.served.count+1)) * (float64(calls) - u.calls)
+	u.counted = now
+}
+
+// ServesMore reports whether reconciles have got through since a time, and usually make more calls than this.
+func (u *Upstream) ServesMore(calls int, since time.Time) bool {
+	return u.counted.After(since) && math.Round(u.calls) > float64(calls)
 }
 
 // Served takes an attempt that was served.

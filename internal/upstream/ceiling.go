@@ -50,9 +50,12 @@ func (u *Upstream) HasCeiling() bool {
 // StartAt returns when the ceiling of a tenant, or of Everyone, lets a key start.
 func (u *Upstream) StartAt(now time.Time, id Tenant) time.Time {
 	c, most := u.ceiling(now, id), u.config.MaxInFlight
-	// Requests that have piled up for more than a second go first.
-	if c.qps > 0 && float64(u.queued[Tenant{Name: id.Name, everyone: id.everyone}]) > c.qps || id.everyone && most > 0 && u.InFlight+u.Starting >= most {
+	if id.everyone && most > 0 && u.InFlight+u.Starting >= most {
 		return Never
+	}
+	// Requests that have piled up for more than a second go first.
+	if c.qps > 0 && float64(u.queued[Tenant{Name: id.Name, everyone: id.everyone}]) > c.qps {
+		return now.Add(time.Second)
 	}
 	return c.starts.ReadyAt(now)
 }

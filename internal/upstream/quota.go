@@ -74,7 +74,8 @@ func (q *quota) readyAt(c *Config, reserve float64, underWay int) time.Time {
 		return time.Time{}
 	}
 	missing := min(q.need+reserve*q.limit, q.limit) - q.remaining
-	if reserve > 0 || q.enforced { // until then, they show whether it is, at the price of a few refusals
+	// Until the quota has been seen to refuse, attempts under way may overrun it, which shows whether it does.
+	if reserve > 0 || q.enforced {
 		missing += float64(underWay) * q.need
 	}
 	if missing <= 0 {
@@ -101,8 +102,10 @@ func (u *Upstream) quotaAt(now time.Time, id Tenant, reserve float64, underWay i
 	if !id.Counted {
 		return time.Time{}
 	}
-	at := u.byTenant[id.quotaID()].readyAt(&u.config, reserve, underWay)
-	if c := u.common[id.Quota]; c != nil && c.tenants >= severalTenants && now.Before(c.reset) {
+	own, c := u.byTenant[id.quotaID()], u.common[id.Quota]
+	// What a tenant has heard itself counts for more than what others have. A reserve leaves no room to find out.
+	at := own.readyAt(&u.config, reserve, underWay)
+	if (own == nil || reserve > 0) && c != nil && c.tenants >= severalTenants && now.Before(c.reset) {
 		at = Later(at, c.readyAt(&u.config, reserve, 0))
 	}
 	return at
@@ -148,11 +151,12 @@ func (u *Upstream) Announce(now time.Time, tenant Tenant, r Request, a httplimit
 	}
 	switch {
 	case ranOut:
-		if q.enforced, q.unenforced = true, false; q.refill > 0 {
-			q.need = max(q.need, float64(nth))
+		q.enforced, q.unenforced = true, false
+		if q.refill > 0 && float64(nth) > q.need {
+			q.need++ // by one, so that a single large reconcile does not make the small ones wait
 		}
 	case sameWindow && !r.Free && !q.enforced && before.remaining == 0 && a.Remaining == 0:
-		// A quota that is enforced has only one last request.
+		// Two requests were served that each left nothing, so the upstream does not enforce this quota.
 		q.unenforced, u.spentUntil = true, time.Time{}
 	}
 

@@ -62,7 +62,8 @@ type Upstream struct {
 	scope   *scope            // nil before the first refusal
 	tenants map[Tenant]*scope // those that have been refused
 	served  servedLog
-	calls   float64 // in a reconcile, on average
+	calls   float64   // in a reconcile, on average
+	counted time.Time // when the last was added to that
 	trips   uint64
 
 	ceilings  map[Tenant]*ceiling
@@ -147,9 +148,10 @@ func (u *Upstream) TurnAt(now time.Time, id Tenant, freshKeys, ahead int) time.T
 // Open reports whether the breaker of a tenant, or of Everyone, is open.
 func (u *Upstream) Open(id Tenant) bool { return u.scopeOf(id).open() }
 
-// Refuses reports whether the upstream is known to refuse a tenant's calls now.
+// Refuses reports whether the upstream is known to refuse a tenant's calls now. That other tenants have
+// spent a quota is only a guess about this one.
 func (u *Upstream) Refuses(now time.Time, id Tenant) bool {
-	return u.scope.open() || u.scopeOf(id).open() || u.Spent(now, id)
+	return u.scope.open() || u.scopeOf(id).open() || u.byTenant[id.quotaID()] != nil && u.Spent(now, id)
 }
 
 // Start takes a turn. Follow it with Served, Refused or GiveBack.
