@@ -32,7 +32,8 @@ const halfOpenText = "too many requests"
 
 func (w *treeWalk) inspectStatus(f *finding, s metav1.Status) {
 	r := httplimit.Reply{Status: int(s.Code)}
-	if r.ReadStatus(s); s.Reason == metav1.StatusReasonTooManyRequests {
+	r.ReadStatus(s)
+	if s.Reason == metav1.StatusReasonTooManyRequests {
 		r.Status = http.StatusTooManyRequests
 	}
 	// The API server makes its Retry-After header from this detail.

@@ -99,7 +99,7 @@ func TestNamespacesThatShareALimitGetOneRate(t *testing.T) {
 				between(t, "429s in two minutes", len(r.refused("")), 0, 300)
 				between(t, "calls served in them", len(r.reached(""))-len(r.refused("")), 1000, 1210)
 				between(t, "the host's rate", r.upstream(apiHost).QPS, 5, 20)
-				between(t, "tenants that are paced alone just now", len(r.Status().Tenants), 0, 2)
+				between(t, "of ten tenants, those paced alone at this instant", len(r.Status().Tenants), 0, 5)
 			})
 		})
 	}

@@ -69,7 +69,8 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	defer func() { call.End(answer) }()
 	for sent := req.WithContext(call); ; {
 		resp, err := t.next.RoundTrip(sent)
-		if answer = (engine.Answer{}); err != nil || resp == nil {
+		answer = (engine.Answer{})
+		if err != nil || resp == nil {
 			return resp, err
 		}
 		if resp.Request == sent {

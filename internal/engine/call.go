@@ -64,7 +64,7 @@ func (e *Engine) Begin(ctx context.Context, name string, r Request) (*Call, erro
 		c.visit = c.attempt.visit(h, upstream.Kind{})
 		c.visit.tenant.Credential = r.Credential
 		// A reconcile that has a turn here, and whose calls no guard has ever seen, is the likely caller.
-		c.visit.borrowed = len(h.guarded) == 0 && h.Starting > 0
+		c.visit.contextless = len(h.guarded) == 0 && h.Starting > 0
 		h.report.CallsWithoutContext++
 		h.outside.age(now, idleLifetime, maxOutside)
 	case in.call != nil && !in.call.ended:
@@ -93,7 +93,8 @@ func (e *Engine) Begin(ctx context.Context, name string, r Request) (*Call, erro
 // addKind makes the visit a write, or one that spends a quota, if any of its requests is.
 func (c *Call) addKind() {
 	v, kind := c.visit, c.visit.host.KindOf(c.request.Request)
-	if v.kind.Write = v.kind.Write || kind.Write; kind.Counted {
+	v.kind.Write = v.kind.Write || kind.Write
+	if kind.Counted {
 		v.kind.Counted, v.kind.Quota = true, kind.Quota
 	}
 }
@@ -124,7 +125,7 @@ func (c *Call) End(answer Answer) (innerRefused bool) {
 		v.failing, v.resends, v.answered, v.gap = false, 0, now, c.ease(v.gap)
 		v.owed = slices.DeleteFunc(v.owed, func(id uint64) bool { return c.request.Settles && id == c.request.ID })
 		if v.host.Refuses(now, v.id()) && !a.ended {
-			v.probe.set(a.e, now.Add(maxTurnWait), v.reportProbe)
+			v.probeAlarm.set(a.e, now.Add(maxTurnWait), v.reportProbe)
 		}
 	}
 	// Time in a wait is the library's doing, so a deadline that passes afterwards must not lose the key.
@@ -151,7 +152,8 @@ func (c *Call) fail() {
 
 func (c *Call) finish(now time.Time) {
 	a, v := c.attempt, c.visit
-	if c.ended = true; c.inFlight {
+	c.ended = true
+	if c.inFlight {
 		c.host.InFlight--
 	}
 	if a.c == nil && c.outer == nil {
@@ -161,7 +163,8 @@ func (c *Call) finish(now time.Time) {
 		}
 		a.end(now)
 	}
-	if c.host.dispatch(now, v.tenant); v.host != c.host {
+	c.host.dispatch(now, v.tenant)
+	if v.host != c.host {
 		v.host.dispatch(now, v.tenant)
 	}
 }

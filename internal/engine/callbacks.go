@@ -11,7 +11,8 @@ func (e *Engine) callBack(pending *callbacks, f func()) {
 	if len(*pending) >= maxPending {
 		return
 	}
-	if *pending = append(*pending, f); len(*pending) > 1 {
+	*pending = append(*pending, f)
+	if len(*pending) > 1 {
 		return
 	}
 	go func() {

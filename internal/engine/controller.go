@@ -28,7 +28,7 @@ type controller struct {
 
 	added    int               // waiting keys that are on their way through the workqueue
 	observed map[string]uint64 // starts that would have been held, by reason
-	habits
+	callPattern
 }
 
 func (c *controller) configure(now time.Time) {
@@ -39,7 +39,8 @@ func (c *controller) configure(now time.Time) {
 
 // register lists the controller, for the status and for its other wrapper to find.
 func (c *controller) register(now time.Time) {
-	if c.used = now; !c.registered && !isClosed(c.closed) {
+	c.used = now
+	if !c.registered && !isClosed(c.closed) {
 		c.registered, c.e.controllers = true, append(c.e.controllers, c)
 		c.configure(now)
 	}
@@ -71,7 +72,8 @@ func (a *Attempt) moveTo(l *list.List) {
 	if a.list != nil {
 		a.list.Remove(a.element)
 	}
-	if a.list = l; l != nil {
+	a.list = l
+	if l != nil {
 		a.element = l.PushBack(a)
 	}
 }

@@ -31,7 +31,8 @@ func (e *Engine) Hold(ctx context.Context, name string) {
 		return
 	}
 	v := a.visit(e.host(now, name), upstream.Kind{})
-	if v.failing = true; !in.optional {
+	v.failing = true
+	if !in.optional {
 		v.owe(0)
 		v.needed, a.noted = true, true
 	}

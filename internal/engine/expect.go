@@ -21,8 +21,8 @@ type route struct {
 	kind upstream.Kind
 }
 
-// habits is what a controller's attempts have in common.
-type habits struct {
+// callPattern is what a controller's attempts have in common.
+type callPattern struct {
 	attempts int
 	streaks  [maxStreaks]streak
 	// The upstream that answered for the last refusal that no guard saw, and when that was.
@@ -37,7 +37,7 @@ type streak struct {
 }
 
 // learn takes the upstreams that guards saw an attempt need, and returns one of them that is limited.
-func (h *habits) learn(now time.Time, a *Attempt) (limited route) {
+func (h *callPattern) learn(now time.Time, a *Attempt) (limited route) {
 	before, count := h.streaks, 0
 	h.attempts, h.streaks = h.attempts+1, [maxStreaks]streak{}
 	for _, v := range a.visits {
@@ -47,13 +47,15 @@ func (h *habits) learn(now time.Time, a *Attempt) (limited route) {
 		}
 		next := streak{route{v.host.name, v.kind}, 1, 1}
 		if i := slices.IndexFunc(before[:], func(b streak) bool { return b.host == next.host }); i >= 0 {
-			if next.length += before[i].length; before[i].kind == next.kind {
+			next.length += before[i].length
+			if before[i].kind == next.kind {
 				next.sameKind += before[i].sameKind
 			} else if before[i].sameKind >= min(severalAttempts, h.attempts-1) {
 				a.c.reconsider(before[i].route)
 			}
 		}
-		if h.streaks[count], count = next, count+1; v.host.Limited(now) {
+		h.streaks[count], count = next, count+1
+		if v.host.Limited(now) {
 			limited = next.route
 		}
 	}
@@ -93,7 +95,7 @@ func (a *Attempt) expected(now time.Time) (routes [maxStreaks + 3]route) {
 }
 
 // bound returns the upstream that answers for the attempt though no guard says so, or nil. That is the
-// one that the user has named, or one that has refused the controller or is limited on somebody's word.
+// one that the user has named, or one that has refused the controller or is limited by a setting or by another replica.
 func (a *Attempt) bound(now time.Time) *host {
 	switch c := a.c; {
 	case a.named != "":
@@ -108,7 +110,7 @@ func (a *Attempt) bound(now time.Time) *host {
 
 // bind notes a refusal that no guard saw. One from the API server does not free the controller from
 // another upstream that is limited, nor the other way round.
-func (h *habits) bind(now time.Time, to *host) {
+func (h *callPattern) bind(now time.Time, to *host) {
 	if h.refusedBy == nil || h.refusedBy == to || h.refusedBy.report.State == status.Healthy {
 		h.refusedBy, h.refusedAt = to, now
 	}

@@ -28,8 +28,8 @@ type Gate[K comparable] struct {
 	onHold callbacks
 	add    func(key K, priority int) // nil without a queue
 	keys   map[K]*Attempt            // that wait or run
-	routes memory[K, route]          // the limited upstream that each key last called
-	pasts  memory[K, *history]       // of the refused keys that do not wait, because the throttle only observes
+	routes expiringMap[K, route]     // the limited upstream that each key last called
+	pasts  expiringMap[K, *history]  // of the refused keys that do not wait, because the throttle only observes
 }
 
 // NewGate returns a gate. add puts a key into the controller's workqueue. If it is nil, a key that has
@@ -101,11 +101,12 @@ func (g *Gate[K]) Start(ctx context.Context, key K, priority int) (_ *Attempt, r
 	a.place.flow, a.place.refusals, a.place.priority = flow{&g.controller, tenant}, a.past.Refusals, a.priority
 	h, ok := a.start(ctx, now)
 	now = time.Now()
-	called := a.place
-	a.place.called = false
-	defer called.answer(now)
+	before := a.place
+	a.place.woken = false
+	defer before.answer(now)
 	if ok && h.reason == "" {
-		if g.keys[key] = a; g.settings.MinInterval > 0 {
+		g.keys[key] = a
+		if g.settings.MinInterval > 0 {
 			g.lastStart.set(key, a.started)
 		}
 		return a, 0
@@ -114,7 +115,7 @@ func (g *Gate[K]) Start(ctx context.Context, key K, priority int) (_ *Attempt, r
 		a.moveTo(nil)
 		return nil, Requeue
 	}
-	return nil, g.hold(now, key, a, h)
+	return nil, g.setAside(now, key, a, h)
 }
 
 // arrive returns the attempt for a key that a worker has taken, which is a new one unless the key was waiting.
@@ -130,7 +131,7 @@ func (g *Gate[K]) arrive(now time.Time, key K, priority int) *Attempt {
 		}
 		return a
 	}
-	// The key has had an event unless the gate has called it back.
+	// The key has had an event unless the gate has added it back.
 	a.event = a.event || g.hasQueue() && !a.added || now.Before(a.polls)
 	a.priority = max(a.priority, priority)
 	a.leave()
@@ -142,8 +143,8 @@ func (c *controller) newAttempt(priority int) *Attempt {
 	return &Attempt{e: c.e, c: c, shutdown: c.closed, priority: priority, place: place{isKey: true}}
 }
 
-// hold makes a key wait, and tells the user if it was refused or meets an upstream that refuses.
-func (g *Gate[K]) hold(now time.Time, key K, a *Attempt, h hold) (retry time.Duration) {
+// setAside makes a key wait, and tells the user if it was refused or meets an upstream that refuses.
+func (g *Gate[K]) setAside(now time.Time, key K, a *Attempt, h hold) (retry time.Duration) {
 	if other := g.keys[key]; other != nil || isClosed(g.closed) {
 		a.moveTo(nil) // without a queue, callers may run one key twice at once
 		return Requeue
@@ -166,13 +167,14 @@ func (g *Gate[K]) finish(now time.Time, key K, a *Attempt) (retry time.Duration)
 	a.moveTo(nil)
 	g.e.running--
 	g.pause.Finish(now)
-	if g.used = now; g.running.Len() == 0 && isClosed(g.closed) {
+	g.used = now
+	if g.running.Len() == 0 && isClosed(g.closed) {
 		defer g.unregister()
 	}
 	a.end(now)
 	g.routes.set(key, g.learn(now, a))
 	if !a.again() {
-		a.place.passTrial(now)
+		a.place.passProbe(now)
 		return 0
 	}
 
@@ -183,7 +185,7 @@ func (g *Gate[K]) finish(now time.Time, key K, a *Attempt) (retry time.Duration)
 		g.pasts.set(key, &next.past)
 		return 0
 	}
-	retry = g.hold(now, key, next, next.backoff(now))
+	retry = g.setAside(now, key, next, next.backoff(now))
 	if cause != nil && cause.refused && next.id != nil {
 		cause.host.logLasting(now, next, cause.text)
 	}

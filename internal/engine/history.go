@@ -52,7 +52,8 @@ func (h *history) eventAt() time.Time { return h.ended.Add(max(h.eventGap, first
 
 // add takes an attempt that has to run again. cause is nil if no upstream is known to be the reason.
 func (h *history) add(now time.Time, e *Engine, cause *visit) {
-	if h.ended = now; h.first.IsZero() {
+	h.ended = now
+	if h.first.IsZero() {
 		h.first = now
 	}
 	before := h.retryAfter

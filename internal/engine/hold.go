@@ -31,7 +31,7 @@ func (a *Attempt) obstacle(now time.Time) hold {
 	if now.Before(a.earliest.until) {
 		return a.earliest
 	}
-	if a.place.trial {
+	if a.place.probe {
 		return hold{}
 	}
 	h := a.backoff(now)
@@ -77,7 +77,7 @@ func (a *Attempt) line(now time.Time) (first hold) {
 			continue
 		}
 		// Turns at two upstreams seldom come at the same instant, so a key changes lines only once.
-		if p := &a.place; p.called && p.moved && p.line.host != h && !h.Refuses(now, id) {
+		if p := &a.place; p.woken && p.moved && p.line.host != h && !h.Refuses(now, id) {
 			continue
 		}
 		if line, blocked := h.blocker(now, id, &a.place); blocked {

@@ -10,7 +10,7 @@ const maxErrorBackoff = 1000 * time.Second
 
 // intervals holds what min-interval and error-backoff have to know of each key.
 type intervals[K comparable] struct {
-	lastStart memory[K, time.Time]
+	lastStart expiringMap[K, time.Time]
 	failures  map[K]failures
 }
 
@@ -33,7 +33,8 @@ func (t *intervals[K]) earliest(now time.Time, key K, s ControllerSettings, even
 func (t *intervals[K]) failed(now time.Time, key K, s ControllerSettings, holds bool) time.Duration {
 	f := t.failures[key]
 	delay := time.Duration(min(math.Ldexp(float64(s.ErrorBackoff), f.count), float64(max(maxErrorBackoff, s.ErrorBackoff))))
-	if f.count++; holds {
+	f.count++
+	if holds {
 		f.until = now.Add(delay)
 	}
 	t.failures[key] = f

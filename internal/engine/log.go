@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"math"
 	"regexp"
 	"strings"
 	"time"
@@ -9,7 +8,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/status"
 )
 
 // lasting is how long a key is refused, or is told to wait, before the refusal is logged.
@@ -24,36 +22,6 @@ func (e *Engine) info(message string, fields ...any) {
 		fields = append(fields, "observe", "nothing is held, and rates are estimates")
 	}
 	e.later(func() { e.Log.Info(message, fields...) })
-}
-
-var stateMessages = map[status.State]string{
-	status.Open:    "Upstream is refusing requests, so only probes are sent",
-	status.Limited: "Upstream is rate limited, so its keys are paced",
-	status.Healthy: "Upstream is no longer rate limited",
-}
-
-// announce tells the log, the user's callback and the other replicas of a change.
-func (h *host) announce(now time.Time) {
-	if at := h.News().At; !at.Equal(h.news) {
-		h.news = at
-		for _, ch := range h.e.watchers {
-			if len(ch) == 0 {
-				ch <- struct{}{}
-			}
-		}
-	}
-	state := h.State(now)
-	if state == h.report.State {
-		return
-	}
-	if h.report.State, h.report.Since = state, now; state == status.Healthy {
-		h.loggedText = ""
-	}
-	s := h.status(now)
-	h.e.info(stateMessages[state], "upstream", h.name, "state", string(state), "qps", math.Round(s.QPS*1e4)/1e4, "quotaSpent", s.QuotaSpent)
-	if h.e.onChange != nil {
-		h.e.callBack(&h.e.changes, func() { h.e.onChange(s) })
-	}
 }
 
 func (h *host) logTenant(now time.Time, tenant, text string) {

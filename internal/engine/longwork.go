@@ -28,7 +28,8 @@ func (h *history) addPartial(v *visit) {
 		h.partial = -h.tries
 		return
 	}
-	if h.partial++; h.partial > patientAfter && !v.resendable {
+	h.partial++
+	if h.partial > patientAfter && !v.resendable {
 		h.spacing = min(max(2*h.spacing, firstSpacing), maxSpacing)
 	}
 }
@@ -49,12 +50,12 @@ func (c *Call) ease(gap time.Duration) time.Duration {
 // space waits for the gap after the attempt's last answer.
 func (c *Call) space() {
 	if c.visit.gap > 0 {
-		c.pause(time.Until(c.visit.answered.Add(c.visit.gap)))
+		c.rest(time.Until(c.visit.answered.Add(c.visit.gap)))
 	}
 }
 
-// pause waits if the deadline has room for that, and reports whether it waited the whole time.
-func (c *Call) pause(wait time.Duration) bool {
+// rest waits if the deadline has room for that, and reports whether it waited the whole time.
+func (c *Call) rest(wait time.Duration) bool {
 	defer c.waiting(c.visit.host)()
 	end := time.Now().Add(wait)
 	if wait <= c.budget(shareInReconcile, wait) {
@@ -84,7 +85,7 @@ func (c *Call) Resend(answer Answer) bool {
 	}
 	v.resends++
 	v.gap = max(firstResend, 2*v.gap)
-	if !c.pause(min(max(wait, v.gap), longestResend)) || !c.awaitCeilings() {
+	if !c.rest(min(max(wait, v.gap), longestResend)) || !c.awaitCeilings() {
 		return false
 	}
 	v.host.report.Refusals++

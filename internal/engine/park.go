@@ -18,7 +18,8 @@ type keyID interface {
 // both. Without a queue to add it to, wait returns how long its controller should.
 func (a *Attempt) wait(now time.Time, h hold) (retry time.Duration) {
 	c := a.c
-	if a.hold = h; a.since.IsZero() {
+	a.hold = h
+	if a.since.IsZero() {
 		a.since = now
 	}
 	a.countWaiting(1)
@@ -34,33 +35,10 @@ func (a *Attempt) wait(now time.Time, h hold) (retry time.Duration) {
 		a.alarm.set(a.e, h.until, func(time.Time) { a.requeue() })
 	}
 	if h.reason == reasonUpstream {
-		a.place.call = a.requeue
+		a.place.wake = a.requeue
 		h.host.park(now, h.line, &a.place)
 	}
 	return 0
-}
-
-// poll returns the RequeueAfter of a key that has no queue. Such keys are in no line, so they are
-// spread over the time that they need together.
-func (a *Attempt) poll(now time.Time) time.Duration {
-	const (
-		longest = 2 * time.Minute       // so that a change of the settings is noticed
-		perKey  = 10 * time.Millisecond // bounds the rate of polls
-	)
-	at, h := a.hold.until, a.hold.host
-	if a.hold.reason == reasonUpstream {
-		sent, _ := h.SendAt(now, a.hold.tenant, h.polling)
-		spread := upstream.Later(sent, h.TurnAt(now, a.hold.tenant, 0, h.polling)).Sub(now)
-		spread = min(max(spread, time.Second), maxTurnWait+time.Duration(h.polling)*perKey)
-		turn := a.turnAt(now)
-		if turn = turn.Add(time.Duration(a.e.random.Float64() * float64(spread))); at.IsZero() || turn.Before(at) {
-			at = turn
-		}
-	}
-	retry := min(max(at.Sub(now), time.Millisecond), longest)
-	a.polls = now.Add(retry)
-	a.alarm.set(a.e, a.polls.Add(idleLifetime), a.drop) // nothing says when its controller has stopped
-	return retry
 }
 
 func (a *Attempt) countWaiting(change int) {
@@ -98,7 +76,8 @@ func (a *Attempt) requeue() {
 func (a *Attempt) leave() {
 	a.alarm.stop()
 	a.countWaiting(-1)
-	if a.place.unpark(); a.added {
+	a.place.unpark()
+	if a.added {
 		a.c.added--
 	}
 	a.hold, a.added = hold{reason: a.hold.reason}, false

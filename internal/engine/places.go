@@ -4,22 +4,22 @@ import "math/rand/v2"
 
 // A place is that of one key or call in a line.
 type place struct {
-	call func() // when its turn has come
+	wake func() // when its turn has come
 	flow
 	refusals int // a fresh key has had none
 	priority int
 	isKey    bool // or else it is a call that waits in place
-	trial    bool // whether it starts although a quota is spent
+	probe    bool // whether it starts although a quota is spent
 
-	line           *line // that it is parked in, or was last
-	parked, called bool
-	moved          bool // whether it has come from the line of another upstream
-	ticket
+	line          *line // that it is parked in, or was last
+	parked, woken bool
+	moved         bool // whether it has come from the line of another upstream
+	position
 	index int
 }
 
-// A ticket gives the order in a line.
-type ticket struct{ round, arrival uint64 }
+// A position gives the order in a line.
+type position struct{ round, arrival uint64 }
 
 // A flow is whose work it is. Flows take turns.
 type flow struct {

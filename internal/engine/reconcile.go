@@ -62,7 +62,8 @@ func (g *Gate[K]) Leave(run Run, key K, o Outcome) (retry time.Duration, handled
 	r.failed = r.failed || o.Panicked
 	now := g.e.lock()
 	defer g.e.unlock()
-	if a.claimed = false; a.ended {
+	a.claimed = false
+	if a.ended {
 		// Two controllers have the same name and keys, and this was the other's attempt.
 		return Requeue, false
 	}

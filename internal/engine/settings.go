@@ -1,15 +1,12 @@
 package engine
 
 import (
-	"maps"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
@@ -79,49 +76,4 @@ func (e *Engine) upstreamConfig(name string) upstream.Config {
 	config.Limits = entry.Limits
 	e.unused.matched("upstream " + entry.Name)
 	return config
-}
-
-// unusedSettings finds the overrides and limits that name nothing, since those are mostly misspelt.
-type unusedSettings struct {
-	checked bool
-	seen    map[string]bool
-	alarm   alarm
-}
-
-func (u *unusedSettings) matched(name string) {
-	if u.seen == nil {
-		u.seen = map[string]bool{}
-	}
-	if len(u.seen) < 2*maxHosts {
-		u.seen[name] = true
-	}
-}
-
-// checkSettings runs at the first attempt, when the controllers have been set up. An upstream is
-// known only once it has been called, so it gets some minutes more.
-func (e *Engine) checkSettings(now time.Time) {
-	const grace = 5 * time.Minute
-	if e.unused.checked {
-		return
-	}
-	e.unused.checked = true
-	var known []string
-	for _, c := range e.controllers {
-		known = append(known, c.name)
-	}
-	for _, name := range slices.Sorted(maps.Keys(e.Settings().Controllers)) {
-		if !e.unused.seen["controller "+name] {
-			e.info("Ignoring an override that names no controller", "override", name, "nearest", names.Nearest(name, known))
-		}
-	}
-	if len(e.Settings().Upstreams) == 0 {
-		return
-	}
-	e.unused.alarm.set(e, now.Add(grace), func(time.Time) {
-		for _, entry := range e.Settings().Upstreams {
-			if !e.unused.seen["upstream "+entry.Name] {
-				e.info("A limit in throttle-upstream has matched no upstream so far", "name", entry.Name, "nearest", names.Nearest(entry.Name, slices.Sorted(maps.Keys(e.hosts))))
-			}
-		}
-	})
 }

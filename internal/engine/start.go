@@ -36,7 +36,7 @@ func (a *Attempt) start(ctx context.Context, now time.Time) (h hold, ok bool) {
 	observe := a.e.Settings().Observe
 	if h.reason == reasonUpstream && !a.c.gate.hasQueue() && !observe {
 		// Polls come at random, so many turns would go unused if no key kept its worker for one that is near.
-		if a.awaitCall(ctx, h, &a.place, time.Second) {
+		if a.awaitWake(ctx, h, &a.place, time.Second) {
 			h = a.obstacle(time.Now())
 		}
 		now = time.Now()
@@ -51,7 +51,8 @@ func (a *Attempt) start(ctx context.Context, now time.Time) (h hold, ok bool) {
 		return hold{}, true
 	}
 
-	if a.moveTo(&a.c.starting); a.since.IsZero() {
+	a.moveTo(&a.c.starting)
+	if a.since.IsZero() {
 		a.since = now
 	}
 	ok = a.await(ctx, forever, &a.e.starts, a.e.dispatch, func(now time.Time) (time.Time, bool) {
@@ -75,7 +76,8 @@ func (c *controller) observe(why string) {
 	if why == "" {
 		return
 	}
-	if c.observed[why]++; c.observed[why] == 1 {
+	c.observed[why]++
+	if c.observed[why] == 1 {
 		c.e.info("A key would have been held", "controller", c.name, "reason", why)
 	}
 }

@@ -59,7 +59,8 @@ func (c *controller) describe(now time.Time, s *status.Controller) {
 	s.BackingOff += c.alone.Len()
 	// The reason is that of the key which is nearest to its start, so later ones win here.
 	explain := func(why string, h *host, until time.Time) {
-		if s.Reason, s.Upstream, s.Until = why, "", upstream.Ahead(now, until); h != nil {
+		s.Reason, s.Upstream, s.Until = why, "", upstream.Ahead(now, until)
+		if h != nil {
 			s.Upstream = h.name
 		}
 	}
@@ -84,7 +85,8 @@ func (c *controller) describe(now time.Time, s *status.Controller) {
 	}
 	for element := c.running.Front(); element != nil; element = element.Next() {
 		a := element.Value.(*Attempt)
-		if s.RunningSince = upstream.Earlier(cmp.Or(s.RunningSince, now), a.started); a.waitsFor != nil {
+		s.RunningSince = upstream.Earlier(cmp.Or(s.RunningSince, now), a.started)
+		if a.waitsFor != nil {
 			explain(reasonUpstream, a.waitsFor, time.Time{})
 		}
 	}

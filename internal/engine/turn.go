@@ -8,7 +8,7 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
-// This file has the waits in place. A worker is kept for each, so all are short but for a ceiling's.
+// This file has the waits of a call for its turn. Each keeps a worker, so they are short.
 
 const (
 	// maxTurnWait is the longest that a call waits for a turn.
@@ -36,7 +36,7 @@ func (c *Call) waiting(h *host) (done func()) {
 // same. awaitTurn reports false only for a first call that the upstream is known to refuse.
 func (c *Call) awaitTurn(now time.Time) bool {
 	a, v, h := c.attempt, c.visit, c.visit.host
-	if v.hasTurn && !v.failing || v.borrowed {
+	if v.hasTurn && !v.failing || v.contextless {
 		c.space()
 		return true
 	}
@@ -62,7 +62,7 @@ func (c *Call) awaitTurn(now time.Time) bool {
 		p.priority = math.MaxInt // work that has started goes first
 	}
 	if blocked && !notBefore.After(now) && !a.observing {
-		blocked = !a.awaitCall(c, hold{host: h, tenant: v.id(), line: line}, p, budget)
+		blocked = !a.awaitWake(c, hold{host: h, tenant: v.id(), line: line}, p, budget)
 		now = time.Now()
 		defer p.answer(now)
 	}
@@ -78,61 +78,22 @@ func (c *Call) awaitTurn(now time.Time) bool {
 	return true
 }
 
-// awaitCall parks a goroutine as a key is parked, unless its turn is further off than it may wait. It
-// reports whether the line called it.
-func (a *Attempt) awaitCall(ctx context.Context, at hold, p *place, budget time.Duration) bool {
-	h, now, freshKeys, called := at.host, time.Now(), 0, make(chan struct{})
-	if p.answer(now); p.refusals == 0 {
+// awaitWake parks a goroutine as a key is parked, unless its turn is further off than it may wait. It
+// reports whether the line woke it.
+func (a *Attempt) awaitWake(ctx context.Context, at hold, p *place, budget time.Duration) bool {
+	h, now, freshKeys, woken := at.host, time.Now(), 0, make(chan struct{})
+	p.answer(now)
+	if p.refusals == 0 {
 		freshKeys = 1 + h.lines[at.line].freshKeys(h)
 	}
 	if upstream.Later(h.TurnAt(now, at.tenant, freshKeys, h.turnWaiters), upstream.Ahead(now, h.StartAt(now, at.line))).Sub(now) > budget {
 		return false
 	}
-	p.call = func() { close(called) }
+	p.wake = func() { close(woken) }
 	h.turnWaiters++
 	h.park(now, at.line, p)
-	a.sleep(ctx, budget, called)
+	a.sleep(ctx, budget, woken)
 	h.turnWaiters--
 	p.unpark()
-	return p.called
-}
-
-// awaitCeilings makes a request wait for the limits that the user has declared. It reports false if
-// the deadline cannot cover the wait, or the wait is ended.
-func (c *Call) awaitCeilings() bool {
-	a, h, id, now := c.attempt, c.host, c.visit.tenant, time.Now()
-	defer c.visit.setStarting(false)
-	// A guard inside another for the same upstream has that one's place, and its first request is paid for.
-	nested := c.outer != nil && c.outer.host == h
-	if nested && c.outer.inner == 1 && c.visit.resends == 0 {
-		return true
-	}
-	takesPlace := !c.inFlight && !nested
-	try := func(now time.Time) (time.Time, bool) {
-		at, everyone := h.SendAt(now, id, 0)
-		if takesPlace && h.Full() {
-			at, everyone = upstream.Never, false
-		}
-		if at.After(now) && !a.e.Settings().Observe {
-			return at, everyone
-		}
-		if h.Send(now, id); takesPlace {
-			h.InFlight++
-			c.inFlight = true
-		}
-		return now, false
-	}
-	if !h.HasCeiling() || a.observing {
-		if at, _ := try(now); !at.After(now) {
-			return true
-		}
-	}
-	defer c.waiting(h)()
-	if a.c != nil { // other callers must not keep every key from starting
-		h.Queue(a.tenant, 1)
-		defer h.Queue(a.tenant, -1)
-	}
-	budget := c.budget(shareForCeiling, forever)
-	at, _ := h.SendAt(now, id, h.sends.Len())
-	return at.Sub(now) <= max(budget, 0) && a.await(c, budget, &h.sends, func(now time.Time) { h.dispatch(now, id) }, try)
+	return p.woken
 }

@@ -17,19 +17,19 @@ type visit struct {
 	kind    upstream.Kind   // of its calls so far
 	started time.Time       // of its turn
 
-	hasTurn  bool // whether its calls may go, whatever the upstream's state
-	starting bool // whether it began with a turn, and has made no request yet
-	needed   bool // whether it made a call that was not optional
-	borrowed bool // whether it is taken for the call of a reconcile that gave it no context
+	hasTurn     bool // whether its calls may go, whatever the upstream's state
+	starting    bool // whether it began with a turn, and has made no request yet
+	needed      bool // whether it made a call that was not optional
+	contextless bool // whether it is taken for the call of a reconcile that gave it no context
 
 	calls, served int
 	counted       int      // calls that spent a quota
 	failing       bool     // whether its latest call was refused or held back
 	refused       bool     // whether the upstream itself has refused one
-	owed          []uint64 // the requests that have to be made again; nothing settles a zero
+	owed          []uint64 // the IDs of the requests that have to be made again, or zero for any that has none
 	refusal
-	text  string
-	probe alarm
+	text       string
+	probeAlarm alarm
 
 	gap        time.Duration // between its calls, for long work
 	answered   time.Time
@@ -74,13 +74,14 @@ func (v *visit) setStarting(starting bool) {
 	v.starting = starting
 }
 
-// owe notes that a request has to be made again. Past a bound, no retry settles it.
+// owe notes that a request has to be made again. Past a bound it is noted as zero, which no retry removes.
 func (v *visit) owe(id uint64) {
 	const most = 16
 	if len(v.owed) >= most {
 		id = 0
 	}
-	if v.failing = true; !slices.Contains(v.owed, id) {
+	v.failing = true
+	if !slices.Contains(v.owed, id) {
 		v.owed = append(v.owed, id)
 	}
 }
@@ -104,7 +105,7 @@ func (v *visit) refuse(now time.Time, retryAfter time.Duration, text string, exp
 		v.at, v.retryAfter, v.text = now, retryAfter, text
 	}
 	v.refused, v.failing = true, true
-	if !first || explained || v.borrowed {
+	if !first || explained || v.contextless {
 		// A retry that is sent in spite of an open breaker has no turn to leave to the next key.
 		if v.hasTurn && (first || !h.Refuses(now, v.id())) {
 			h.GiveBack(now, v.started, v.id(), false)
@@ -116,14 +117,15 @@ func (v *visit) refuse(now time.Time, retryAfter time.Duration, text string, exp
 		r.Workers = c.workers
 	}
 	wasIsolated := h.Open(r.Tenant)
-	if h.Refused(now, r, &v.Record); !wasIsolated && h.Open(r.Tenant) {
+	h.Refused(now, r, &v.Record)
+	if !wasIsolated && h.Open(r.Tenant) {
 		h.logTenant(now, r.Name, text)
 	}
 }
 
 // reportProbe closes the breaker for a reconcile that was served and then goes on with other work.
 func (v *visit) reportProbe(now time.Time) {
-	if !v.failing && !v.borrowed {
+	if !v.failing && !v.contextless {
 		v.host.Served(now, v.started, v.id())
 		v.host.dispatch(now, v.tenant)
 	}
@@ -132,11 +134,11 @@ func (v *visit) reportProbe(now time.Time) {
 // end tells the upstream whether it served the attempt. One that taught it nothing gives its turn back.
 func (v *visit) end(now time.Time, unguarded bool) {
 	h := v.host
-	v.probe.stop()
+	v.probeAlarm.stop()
 	if v.served > 0 && !v.refused && v.attempt.c != nil {
 		h.CountCalls(now, v.calls)
 	}
-	if !v.failing && !v.borrowed && (v.served > 0 || unguarded) {
+	if !v.failing && !v.contextless && (v.served > 0 || unguarded) {
 		if v.refused && !h.Refuses(now, v.id()) {
 			v.started = time.Time{} // that a retry was served does not end a run of refusals
 		}
@@ -144,7 +146,8 @@ func (v *visit) end(now time.Time, unguarded bool) {
 	} else if v.hasTurn && !v.refused {
 		h.GiveBack(now, v.started, v.tenant, v.calls == 0 && h.guarded[v.attempt.c.name])
 	}
-	if v.setStarting(false); v.hasTurn {
+	v.setStarting(false)
+	if v.hasTurn {
 		h.Spend(v.tenant, -1)
 	}
 	h.visits--

@@ -54,7 +54,8 @@ type pendingRead struct {
 }
 
 func (r *pendingRead) Read(p []byte) (int, error) {
-	if <-r.done; len(r.data) == 0 {
+	<-r.done
+	if len(r.data) == 0 {
 		return 0, cmp.Or(r.err, io.EOF)
 	}
 	n := copy(p, r.data)

@@ -128,7 +128,8 @@ func (a announcement) quota(h http.Header, now time.Time) (Quota, bool) {
 	}
 	reset, absolute := parseTime(a.reset, time.Second, h, now)
 	q := Quota{Name: clip(a.name, maxNameBytes), Remaining: remaining, Reset: reset, Exact: reset > 0 && (!a.draft || !absolute)}
-	if q.Limit, _ = parseCount(a.limit); a.reset == "" && q.Limit > 0 {
+	q.Limit, _ = parseCount(a.limit)
+	if a.reset == "" && q.Limit > 0 {
 		window, _ := parseCount(a.window)
 		q.Reset = time.Duration(window) * time.Second / time.Duration(q.Limit)
 		q.Refill = q.Reset

@@ -37,7 +37,8 @@ func (l *servedLog) add(now time.Time, id Tenant) {
 	if id != l.last {
 		l.last, l.another = id, l.count
 	}
-	if l.at = now; !id.Write {
+	l.at = now
+	if !id.Write {
 		l.read = now
 	}
 	l.count++
@@ -64,7 +65,8 @@ func (u *Upstream) Served(now, started time.Time, id Tenant) {
 	u.served.add(now, id)
 	u.tenants[id].serve(now, started)
 	wasOpen := u.scope.open()
-	if u.scope.serve(now, started); wasOpen && !u.scope.open() {
+	u.scope.serve(now, started)
+	if wasOpen && !u.scope.open() {
 		u.publish(now, false)
 	}
 }
@@ -85,15 +87,17 @@ func (u *Upstream) Refused(now time.Time, r Refusal, key *Record) {
 	key.Refusals++
 	first, servedSince := key.Refusals == 1, u.served.count > key.servedThen
 	key.servedThen = u.served.count
-	counted := key.inRun && !servedSince && u.scope.free(now) && t.free(now) // one key opens nothing
+	counted := key.inRun && !servedSince && u.scope.free(now) && t.free(now) // one key that is refused again and again must not open a breaker
 	key.Alone = counted || key.Refusals > keyStrikes && servedSince
-	if key.inRun = counted || !key.Alone; key.Alone {
+	key.inRun = counted || !key.Alone
+	if key.Alone {
 		return
 	}
 
 	isolated, othersServed, again := !t.free(now), u.served.othersSince(r.Tenant, t.servedThen), t.lastRefused
-	// Reads may be far fewer than writes, so one that was served speaks for a while.
-	if othersServed = othersServed || r.Write && now.Sub(u.served.read) < 2*freshGap; !r.Write {
+	// Reads may be far fewer than writes, so a served read counts as "others were served" for some seconds.
+	othersServed = othersServed || r.Write && now.Sub(u.served.read) < 2*freshGap
+	if !r.Write {
 		u.served.read = time.Time{}
 	}
 	t.lastRefused, t.refusedAt, t.servedThen, t.retryAfter = true, now, u.served.count, r.RetryAfter > 0

@@ -138,7 +138,8 @@ func (u *Upstream) Announce(now time.Time, tenant Tenant, r Request, a httplimit
 	id := quotaID{tenant.Name, a.Name, tenant.Credential}
 	q := u.byTenant[id]
 	if q == nil {
-		if q = (&quota{need: 1}); len(u.byTenant) < maxQuotas {
+		q = (&quota{need: 1})
+		if len(u.byTenant) < maxQuotas {
 			u.byTenant[id] = q
 		}
 	}
@@ -177,10 +178,14 @@ func (u *Upstream) Announce(now time.Time, tenant Tenant, r Request, a httplimit
 
 func (q *quota) hear(now time.Time, a httplimit.Quota) {
 	q.remaining, q.heard, q.reset, q.refill = float64(a.Remaining), now, time.Time{}, a.Refill
-	if q.limit = max(q.limit, q.remaining+1); a.Limit > 0 {
+	q.limit = max(q.limit, q.remaining+1)
+	if a.Limit > 0 {
 		q.limit = float64(a.Limit)
 	}
 	if a.Exact {
 		q.reset = now.Add(a.Reset)
 	}
 }
+
+// QuotaSpent reports whether a quota of any tenant is spent, or is down to its reserve.
+func (u *Upstream) QuotaSpent(now time.Time) bool { return now.Before(u.spentUntil) }

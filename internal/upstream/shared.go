@@ -57,7 +57,8 @@ func (u *Upstream) Adopt(now time.Time, n News) {
 		s.pacer.Follow(now, n.QPS/u.calls, n.Horizon)
 	}
 	// Work that began before the news must not cut the rate a second time.
-	if s.breaker.Open(now, n.Until.Sub(now)); !n.Open {
+	s.breaker.Open(now, n.Until.Sub(now))
+	if !n.Open {
 		s.breaker.Close()
 	}
 	s.configure()

@@ -18,9 +18,6 @@ func (u *Upstream) State(now time.Time) status.State {
 	return status.Healthy
 }
 
-// QuotaSpent reports whether a quota of any tenant is spent, or is down to its reserve.
-func (u *Upstream) QuotaSpent(now time.Time) bool { return now.Before(u.spentUntil) }
-
 // Describe fills in what the policy knows.
 func (u *Upstream) Describe(now time.Time, s *status.Upstream) {
 	s.QPS, s.Trips, s.QuotaSpent = u.config.QPS, u.trips, u.QuotaSpent(now)

@@ -103,7 +103,8 @@ func (u *Upstream) Reset(now time.Time, keysWait bool) {
 
 // Count changes a count, and keeps no entry for zero.
 func Count[K comparable](counts map[K]int, key K, change int) {
-	if counts[key] += change; counts[key] == 0 {
+	counts[key] += change
+	if counts[key] == 0 {
 		delete(counts, key)
 	}
 }
@@ -165,7 +166,8 @@ func (u *Upstream) Start(now time.Time, id Tenant) {
 // GiveBack leaves a turn to the next key, since nothing was served for it.
 func (u *Upstream) GiveBack(now, started time.Time, id Tenant, sentNothing bool) {
 	for _, id := range [...]Tenant{id, Everyone} {
-		if u.scopeOf(id).giveBack(started); sentNothing {
+		u.scopeOf(id).giveBack(started)
+		if sentNothing {
 			u.ceiling(now, id).starts.Refund(now)
 		}
 	}

@@ -87,7 +87,8 @@ func (r *repeats) tick() {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ticking = len(r.counts) > 0; r.ticking {
+	r.ticking = len(r.counts) > 0
+	if r.ticking {
 		time.AfterFunc(r.window, r.tick)
 	}
 }
@@ -101,7 +102,8 @@ func (r *repeats) takeDue() []*count {
 	wait := min((len(r.counts)+countsPerWindow-1)/countsPerWindow, maxWindows)
 	var due []*count
 	for c, n := range r.counts {
-		if n.windows++; n.windows >= wait || r.isQuiet(c, now) {
+		n.windows++
+		if n.windows >= wait || r.isQuiet(c, now) {
 			due = append(due, n)
 			delete(r.counts, c)
 		}

@@ -1,0 +1,99 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/breaker"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
+)
+
+// result is how a reconcile, or a call of Do, ended.
+type result struct {
+	breaker.Signal
+	failed bool
+	text   string
+}
+
+// resultOf calls the user's code, so it runs without the lock.
+func (e *Engine) resultOf(err error) (r result) {
+	r.failed = err != nil
+	if r.failed {
+		r.Signal = e.Classify(err)
+	}
+	if r.Throttled {
+		r.text = fmt.Sprint(err)
+	}
+	return r
+}
+
+// cause returns the visit for which the key has to run again, or nil. Of several, it is the one with
+// the longest wait.
+func (a *Attempt) cause() (cause *visit) {
+	for _, v := range a.visits {
+		if len(v.owed) > 0 && (cause == nil || !v.retryAt(a.e.Settings()).Before(cause.retryAt(a.e.Settings()))) {
+			cause = v
+		}
+	}
+	return cause
+}
+
+func (a *Attempt) again() bool { return a.promised || a.owed || a.cause() != nil }
+
+// report takes the reconciler's result, and returns whether that needs no further handling.
+func (a *Attempt) report(now time.Time, r result) (handled bool) {
+	a.reported, a.failed = true, r.failed
+	if r.Throttled {
+		a.explain(now, r)
+	}
+	a.promised = a.again() && !a.observing
+	return a.promised && (!r.failed || r.Throttled && !r.Mixed)
+}
+
+// explain finds the refusal behind a throttling error. If no guard saw it, it is counted against the
+// key's named upstream, or else the controller's own.
+func (a *Attempt) explain(now time.Time, r result) {
+	v := a.cause()
+	if i := slices.IndexFunc(a.visits, func(v *visit) bool { return v.failing }); v == nil && i >= 0 {
+		// Only an optional call was refused. The error may be another's, so only its own wait counts.
+		v = a.visits[i]
+		v.owe(0)
+		v.retryAfter = r.RetryAfter
+	}
+	switch {
+	case v != nil && (!r.Kubernetes || v.host.name == defaults.Kubernetes):
+		v.hint(r.RetryAfter, r.text)
+	default:
+		name := a.c.settings.Upstream
+		if r.Kubernetes {
+			name = defaults.Kubernetes
+		}
+		h := a.e.host(now, cmp.Or(a.named, name))
+		if a.named == "" {
+			a.c.bind(now, h)
+		}
+		v = a.visit(h, upstream.Kind{})
+		v.owe(0)
+		v.refuse(now, r.RetryAfter, r.text, false)
+		h.dispatch(now, v.tenant)
+	}
+}
+
+// end reports to each upstream how the attempt went. Where no guard sees its calls, an attempt that
+// needs no repeating counts as one that was served.
+func (a *Attempt) end(now time.Time) {
+	a.ended = true
+	succeeded := a.c != nil && !a.panicked && !a.again()
+	if succeeded {
+		// An upstream may have begun to answer for the controller since the attempt started.
+		if h := a.bound(now); h != nil {
+			a.visit(h, upstream.Kind{})
+		}
+	}
+	for _, v := range a.visits {
+		v.end(now, succeeded && !v.host.guarded[a.c.name])
+	}
+}
