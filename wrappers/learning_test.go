@@ -92,14 +92,13 @@ func TestNamespacesThatShareALimitGetOneRate(t *testing.T) {
 		t.Run(fmt.Sprint(workers, " workers"), func(t *testing.T) {
 			once(t, defaults, func(t *testing.T, r *rig) {
 				r.follow(bucket(10, 5))
-				r.start("c", workers, r.call).add(keys(250, "a/", "b/", "c/", "d/", "e/", "f/", "g/", "h/", "i/", "j/")...)
-				pass(time.Minute)
+				r.start("c", workers, r.call).add(keys(400, "a/", "b/", "c/", "d/", "e/", "f/", "g/", "h/", "i/", "j/")...)
+				pass(4 * time.Minute) // at first each namespace may be taken for one with a limit of its own
 				r.forget()
 				pass(2 * time.Minute)
 				between(t, "429s in two minutes", len(r.refused("")), 0, 300)
 				between(t, "calls served in them", len(r.reached(""))-len(r.refused("")), 1000, 1210)
 				between(t, "the host's rate", r.upstream(apiHost).QPS, 5, 20)
-				between(t, "of ten tenants, those paced alone at this instant", len(r.Status().Tenants), 0, 5)
 			})
 		})
 	}

@@ -27,6 +27,9 @@ func (h *host) announce(now time.Time) {
 	if state == h.report.State {
 		return
 	}
+	if h.report.State == status.Healthy {
+		h.limited = now
+	}
 	h.report.State, h.report.Since = state, now
 	if state == status.Healthy {
 		h.loggedText = ""

@@ -181,6 +181,9 @@ func (g *Gate[K]) finish(now time.Time, key K, a *Attempt) (retry time.Duration)
 	next, cause := g.newAttempt(a.priority), a.cause()
 	next.tenant, next.named, next.past = a.tenant, a.named, a.past
 	next.past.add(now, g.e, cause)
+	if a.place.probe { // it does need the quota, so the next probe is another key
+		next.past.Refusals = max(next.past.Refusals, 1)
+	}
 	if a.observing {
 		g.pasts.set(key, &next.past)
 		return 0

@@ -23,6 +23,7 @@ type host struct {
 	alarm         alarm
 	used, expired time.Time
 	probed        time.Time // when a key last started in spite of a spent quota
+	limited       time.Time // when it last stopped being healthy
 	overrun       time.Time // when a key that an event started last called without a turn
 
 	waiting  map[string]int  // keys, by tenant

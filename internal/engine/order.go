@@ -43,10 +43,12 @@ func (l *line) next(now time.Time) (*place, time.Time) {
 }
 
 // shuffleHead is one step of a shuffle, so that no step costs more in a longer line. The first key
-// changes places with one at random, but never with one of a larger flow, so that flows keep their turns.
+// changes places with one at random, but never with one of a larger flow, so that flows keep their turns,
+// nor with one of a tenant that has just been refused.
 func (l *line) shuffleHead(keys places) {
 	head, other := keys[0], keys.draw(l.host.e.random)
-	if other.priority == head.priority && l.flows[other.flow].keys <= l.flows[head.flow].keys {
+	mayPass := l.flows[other.flow].keys <= l.flows[head.flow].keys && !l.host.LastRefused(other.id)
+	if other.priority == head.priority && (other.flow == head.flow || mayPass) {
 		head.position, other.position = other.position, head.position
 		keys.Swap(0, other.index)
 	}
@@ -59,7 +61,7 @@ func (l *line) quotaProbe(now, otherwise time.Time) (*place, time.Time) {
 	if len(l.fresh) == 0 || !cmp.Or(l.newest, l.fresh[0]).isKey || !h.Spent(now, l.id) {
 		return nil, otherwise
 	}
-	if at := h.probed.Add(max(maxTurnWait, h.probed.Sub(h.report.Since)/2)); at.After(now) {
+	if at := h.probed.Add(max(maxTurnWait, h.probed.Sub(h.limited)/2)); at.After(now) {
 		return nil, upstream.Earlier(at, otherwise)
 	}
 	p := cmp.Or(l.newest, l.fresh[0])

@@ -35,7 +35,7 @@ func (a *Attempt) wait(now time.Time, h hold) (retry time.Duration) {
 		a.alarm.set(a.e, h.until, func(time.Time) { a.requeue() })
 	}
 	if h.reason == reasonUpstream {
-		a.place.wake = a.requeue
+		a.place.wake, a.place.id = a.requeue, h.tenant
 		h.host.park(now, h.line, &a.place)
 	}
 	return 0

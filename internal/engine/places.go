@@ -1,12 +1,17 @@
 package engine
 
-import "math/rand/v2"
+import (
+	"math/rand/v2"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
+)
 
 // A place is that of one key or call in a line.
 type place struct {
 	wake func() // when its turn has come
 	flow
-	refusals int // a fresh key has had none
+	id       upstream.Tenant // what its work is at the upstream
+	refusals int             // a fresh key has had none
 	priority int
 	isKey    bool // or else it is a call that waits in place
 	probe    bool // whether it starts although a quota is spent

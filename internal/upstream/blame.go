@@ -60,6 +60,11 @@ func (u *Upstream) ServesMore(calls int, since time.Time) bool {
 	return u.counted.After(since) && math.Round(u.calls) > float64(calls)
 }
 
+// LastRefused reports whether a tenant has been refused, and not served since.
+func (u *Upstream) LastRefused(id Tenant) bool {
+	return u.tenants[id] != nil && u.tenants[id].lastRefused
+}
+
 // Served takes an attempt that was served.
 func (u *Upstream) Served(now, started time.Time, id Tenant) {
 	u.served.add(now, id)
