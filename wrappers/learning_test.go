@@ -92,8 +92,8 @@ func TestNamespacesThatShareALimitGetOneRate(t *testing.T) {
 		t.Run(fmt.Sprint(workers, " workers"), func(t *testing.T) {
 			once(t, defaults, func(t *testing.T, r *rig) {
 				r.follow(bucket(10, 5))
-				r.start("c", workers, r.call).add(keys(400, "a/", "b/", "c/", "d/", "e/", "f/", "g/", "h/", "i/", "j/")...)
-				pass(4 * time.Minute) // at first each namespace may be taken for one with a limit of its own
+				r.start("c", workers, r.call).add(keys(250, "a/", "b/", "c/", "d/", "e/", "f/", "g/", "h/", "i/", "j/")...)
+				pass(time.Minute) // at first each namespace may be taken for one with a limit of its own
 				r.forget()
 				pass(2 * time.Minute)
 				between(t, "429s in two minutes", len(r.refused("")), 0, 300)

@@ -109,6 +109,11 @@ func (u *Upstream) Refused(now time.Time, r Refusal, key *Record) {
 	if isolated || othersServed && first {
 		t.refuse(now, r)
 	}
+	// Tenants that share one limit can each look refused alone. Their own rates then do not stop the refusals.
+	if isolated && !t.open() {
+		u.scope.excess++
+		isolated = !u.scope.exceeded(u.config.threshold(r.Workers))
+	}
 	wasOpen := u.scope.open()
 	if isolated || othersServed && again || !u.scope.refuse(now, r) {
 		return
