@@ -14,8 +14,8 @@ import (
 const (
 	// shareOfOutage is the length of a cooldown, as a share of the time that the breaker has been open.
 	shareOfOutage = 0.3
-	// shortRetryAfter is where a Retry-After begins to say something about an outage. Many services
-	// send one second whatever their trouble is.
+	// shortRetryAfter is the shortest Retry-After that affects the cooldown. Many services send one
+	// second however long the outage is.
 	shortRetryAfter = 2 * time.Second
 )
 
@@ -49,7 +49,7 @@ type Breaker struct {
 	cooldown time.Duration // positive while open, and not yet bounded by the options
 	recent   time.Duration // what is left of the last cooldown, where the next outage starts
 	opened   time.Time     // when the outage began
-	tripped  time.Time     // work that began by then is out of date
+	tripped  time.Time     // the outcome of work that began by then is ignored
 	last     time.Time     // the latest trip or probe, from which the cooldown runs
 	forced   bool          // whether the refusal being recorded has to trip, whatever the count
 }
@@ -103,7 +103,8 @@ func (b *Breaker) Run() int {
 	return int(b.states.Counts().ConsecutiveFailures)
 }
 
-// Counts reports whether the outcome of work that began at the given time still counts.
+// Counts reports whether work that began at the given time began after the last trip. If not,
+// Served and Refused ignore it.
 func (b *Breaker) Counts(started time.Time) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -154,7 +155,7 @@ func (b *Breaker) Open(now time.Time, cooldown time.Duration) {
 	b.coolLocked(now, cooldown)
 }
 
-// Close ends the cooldown. Work that began before the last trip stays out of date.
+// Close closes the breaker. Work that began before the last trip is still ignored.
 func (b *Breaker) Close() {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -3,7 +3,7 @@ package breaker
 import "regexp"
 
 // Classify reports whether err says that an upstream is rate limiting the
-// caller, and how long the upstream asked it to wait.
+// caller, and how long the upstream asked it to wait (the hint).
 //
 // It looks at every error in the tree, Kubernetes aggregates and docker's error
 // lists included. Types come first: a Kubernetes status, and the status codes,
@@ -62,7 +62,7 @@ func (c Classifier) Classify(err error) Signal {
 	return Signal{
 		Throttled:  root.throttled(),
 		RetryAfter: root.hint,
-		Local:      root.local && !root.sent(),
+		Local:      root.local && !root.fromServer(),
 		Kubernetes: root.kubernetes && !root.remote && !root.local,
 		Upstream:   root.upstream,
 		Mixed:      root.mixed && root.throttled(),

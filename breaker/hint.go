@@ -19,7 +19,8 @@ var hintLead = regexp.MustCompile(`(?i)(?:(?:^|[\s{(\[,:])(?:` + strings.Join([]
 	`(?:exceeded|limited|throttled|blocked) until|expected available in`,
 }, "|") + `)|(?:^|[:,.(]|please|must) *wait(?: for)?(?: at least)?):?[\s=\[{(][\s:=\[{(]*(?:seconds: +)?`)
 
-// findHints returns the longest waits that a statement asks for, as a span and as a date.
+// findHints returns the longest waits that a statement asks for: of those written as a length of
+// time (a span), and of those written as a date.
 func findHints(statement string) (span, date time.Duration) {
 	const longestHint = 96 // bytes
 	for _, m := range hintLead.FindAllStringSubmatchIndex(statement, -1) {

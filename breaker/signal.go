@@ -9,7 +9,7 @@ import (
 type Signal struct {
 	// Throttled reports that the call was turned down for being one too many.
 	Throttled bool
-	// RetryAfter is the upstream's hint as given, unclamped, or zero.
+	// RetryAfter is the wait that the upstream asked for, unclamped, or zero.
 	RetryAfter time.Duration
 	// Local reports that all of the throttling is this library's own
 	// [RefusedError]: nothing was sent, so it must not feed a breaker.

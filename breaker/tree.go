@@ -32,8 +32,8 @@ type finding struct {
 	text, unread string
 }
 
-func (f *finding) sent() bool      { return f.remote || f.kubernetes }
-func (f *finding) throttled() bool { return f.sent() || f.local }
+func (f *finding) fromServer() bool { return f.remote || f.kubernetes }
+func (f *finding) throttled() bool  { return f.fromServer() || f.local }
 
 // markRead notes that nothing in the error's message is left to read.
 func (f *finding) markRead() {
@@ -156,7 +156,7 @@ func (w *treeWalk) read(f *finding) {
 		f.remote = f.remote || !f.kubernetes && w.matchesPattern(f.text)
 		f.hint = cmp.Or(f.hint, said.hint)
 	}
-	if !f.sent() {
+	if !f.fromServer() {
 		f.hint = 0
 	}
 	f.markRead()

@@ -57,7 +57,7 @@ func (w *treeWalk) inspectStatus(f *finding, s metav1.Status) {
 type sdkReply struct {
 	httplimit.Reply
 	retryAfter time.Duration
-	saysSo     bool // by a gRPC detail or the name of its type
+	explicit   bool // whether a gRPC detail or the name of the error's type says that it is a refusal
 }
 
 func (w *treeWalk) inspectReply(f *finding, r sdkReply) {
@@ -65,11 +65,11 @@ func (w *treeWalk) inspectReply(f *finding, r sdkReply) {
 	opening := f.text[:min(len(f.text), 1<<10)] // another reason for a 429 comes early
 	// The wait is kept even if this is no refusal, as the text may show it to be one.
 	f.hint = cmp.Or(max(r.retryAfter, 0), r.Wait(now), f.hint)
-	switch refused := r.saysSo || r.Refused(now); {
+	switch refused := r.explicit || r.Refused(now); {
 	case r.HasOtherCause(), f.text == halfOpenText && !refused:
 		f.unread = causePlaceholder
 	case refused && (!w.mayRead(opening) || !otherCauses.MatchString(normalize(hideValues(opening)))):
-		// Whatever it lists are the details of one answer.
+		// The errors under this one are details of the same response, so it is not mixed.
 		f.remote, f.mixed = true, false
 	}
 }
@@ -104,7 +104,7 @@ func replyOf(err error) sdkReply {
 		r.retryAfter = orZero(e.RetryAfter)
 	}
 	if delay, ok := grpcRetryDelay(v); ok {
-		r.saysSo, r.retryAfter = true, delay
+		r.explicit, r.retryAfter = true, delay
 	}
 	return r
 }
@@ -138,7 +138,7 @@ func (r *sdkReply) readFields(v reflect.Value, depth int) {
 			r.retryAfter, _ = reflect.TypeAssert[time.Duration](field)
 		case "Response", "RawResponse", "HTTPResponse", "ResponseError":
 			// The response tells go-github's types from a client's own limiter.
-			r.saysSo = r.saysSo || strings.HasSuffix(t.Name(), "RateLimitError")
+			r.explicit = r.explicit || strings.HasSuffix(t.Name(), "RateLimitError")
 			r.readFields(field, depth+1)
 		}
 	}

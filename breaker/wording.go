@@ -7,7 +7,7 @@ import (
 )
 
 // saysThrottled reports whether a statement, as [normalize] returns it, tells of
-// throttling. Evidence counts unless there is some against it that is as strong.
+// throttling. The weaker the pattern that matches, the more kinds of pattern can rule it out.
 func saysThrottled(words string) bool {
 	switch {
 	case statuses.MatchString(words):
@@ -53,7 +53,7 @@ const (
 // limitSetting matches "rate limit" where it is a thing to configure and not an event.
 var limitSetting = regexp.MustCompile(` rate limit(?:s|ed)? (?:rules?|policy|policies|configs?|configuration|service|descriptors|settings?|value|queue|wait)(:? )`)
 
-// The strongest evidence is what only a server says.
+// statuses are the strongest patterns: an HTTP status or an error code, which only a server gives.
 var statuses = phrases(
 	`((http[_-]?)?status([_-]?code)?|(http|response)_?code):? 429`,
 	`(status|response|http|error) (code|status):?( of| is| was)? 429`,
@@ -64,6 +64,7 @@ var statuses = phrases(
 	`((error_?)?code|reason|api error):? ‹code›`,
 )
 
+// otherCauses match a 429 that fewer requests would not cure, or that is not a response.
 var otherCauses = phrases(
 	`cannot evict pod`, `violates?`+fewWords+` disruption budget`, `storage is:? (re:? ?)?initializing`, // Kubernetes
 	`lease count quota exceeded`, `standby:? true`, // Vault
@@ -71,7 +72,7 @@ var otherCauses = phrases(
 	`(expected|want|exit|exited)( with)?( http)?( status)?( code)? 429`, `429 is not (allowed|valid|supported|a|one)`, // no answer at all
 )
 
-// A sentence could also be about the client's own limiter.
+// sentences are weaker, since they could also be about the client's own limiter.
 var sentences = phrases(
 	`too many ((concurrent|simultaneous|parallel|api|http|login|read|write) )?requests`,
 	`too many (api calls|operations are being executed)`,
@@ -132,7 +133,7 @@ var ownLimits = phrases(
 	refusalPlaceholder, // the words around it are about it
 )
 
-// The weakest evidence is a code or a 429 that could also be a name or a count.
+// bareCodes are the weakest patterns: a code or a 429 that could also be a name or a count.
 var bareCodes = phrases(
 	`: ‹code›:`, `(error|exception|type|desc):? ‹code›`, `(error|code):? (ratelimited|throttled):`,
 	`: (throttled|rate-?limited):? (by|retry|try|please)`, `requests? (throttled|rate-?limited)`,

@@ -107,8 +107,8 @@ type ControllerOptions struct {
 	Pause        time.Duration
 	MinInterval  time.Duration
 	ErrorBackoff time.Duration
-	// Upstream answers for the controller's throttling errors that no Transport,
-	// Do or cache has seen. Without one, controllers share "default".
+	// Upstream is the name that the controller's throttling errors count against if no
+	// Transport, Do or cache has seen them. Without one, controllers share "default".
 	Upstream string
 }
 

@@ -62,7 +62,6 @@ func (o *Options) resolve() *engine.Settings {
 			BreakerDisabled:  o.BreakerDisabled,
 			AdaptiveDisabled: o.AdaptiveDisabled,
 			MinQPS:           cmp.Or(o.AdaptiveMinQPS, defaults.AdaptiveMinQPS),
-			Observe:          o.Observe,
 		},
 		Upstreams:  o.upstreams(),
 		Classifier: breaker.Classifier{Match: o.BreakerMatcher, Patterns: extra},
@@ -92,7 +91,7 @@ func (o *Options) controller(override ControllerOptions) engine.ControllerSettin
 }
 
 // upstreams returns the entries in the order in which they are tried: exact names, and then the
-// patterns that spell out the most. Of two spellings of one host, the lower ceiling holds.
+// patterns that spell out the most. Of two spellings of one host, the entry with the lower qps is used.
 func (o *Options) upstreams() (entries []engine.UpstreamEntry) {
 	for name, limits := range o.Upstreams {
 		entry := engine.UpstreamEntry{Limits: upstream.Limits(limits), Name: names.Host(name)}

@@ -25,7 +25,7 @@ type (
 
 // The states of an upstream.
 const (
-	// Healthy is an upstream with no learned rate. A configured ceiling applies.
+	// Healthy is an upstream with no learned rate. Its limits in [Options.Upstreams] still apply.
 	Healthy = status.Healthy
 	// Limited is an upstream that is paced at a learned rate, or says that a quota is spent.
 	Limited = status.Limited

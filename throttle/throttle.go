@@ -69,11 +69,11 @@ func (t *Throttle) Update(o Options) error {
 }
 
 // Do guards one call of any SDK with the breaker and rate of the named upstream,
-// and returns the call's error unchanged. The cap, the pause and the global rate
+// and returns the call's error unchanged. MaxConcurrent, Pause and QPS in [Options]
 // do not apply to it.
 //
 // A call may wait a few seconds for its turn, and is then sent. Only if the upstream is known
-// to refuse it, or its deadline cannot cover the wait for a ceiling, does Do return a
+// to refuse it, or its deadline cannot cover the wait for a configured limit, does Do return a
 // [*breaker.RefusedError] without calling. After any refusal inside a wrapped reconcile, the
 // key waits for the upstream and runs again, whatever the reconciler returns.
 //
@@ -85,9 +85,9 @@ func (t *Throttle) Do(ctx context.Context, upstream string, call func(context.Co
 	return engine.Of(t).Do(ctx, upstream, call)
 }
 
-// Reset makes the Throttle forget what it holds against the named upstream: its cooldown,
+// Reset makes the Throttle forget what it has learned about the named upstream: its cooldown,
 // learned rate and spent quotas, and those of its tenants and keys. The waiting keys start
-// slowly and speed up, and a configured ceiling stays. Use it when you know that the cause has gone,
+// slowly and speed up, and configured limits stay. Use it when you know that the cause has gone,
 // as after a quota was raised.
 //
 // It reports whether the name is one that [Throttle.Status] lists.

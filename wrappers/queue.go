@@ -25,7 +25,7 @@ type ReportingQueue[T comparable] interface {
 }
 
 // Queue throttles a client-go workqueue: Get returns an item only when it may
-// start, and the item holds its slot until Done. Use the result in place of q
+// start, and the item counts as running until Done. Use the result in place of q
 // from then on. If q is a priority queue, so is the result.
 //
 // Len includes the items on hold. After ShutDown, Get serves those items of a
@@ -142,7 +142,7 @@ func (q *queue[T]) AddRateLimited(item T) {
 }
 
 func (q *queue[T]) AddAfter(item T, after time.Duration) {
-	if after == engine.Requeue {
+	if after == engine.RequeueSentinel {
 		if absorbed, _ := q.gate.Retry(item, nil, false); absorbed {
 			return
 		}
@@ -204,7 +204,7 @@ func (q *priorityQueue[T]) AddWithOpts(o priorityqueue.AddOpts, items ...T) {
 	for i, item := range items {
 		each := o
 		switch {
-		case o.RateLimited || o.After == engine.Requeue:
+		case o.RateLimited || o.After == engine.RequeueSentinel:
 			if absorbed, delay := q.gate.Retry(item, o.Priority, o.After == 0); absorbed {
 				continue
 			} else if delay > 0 {
@@ -222,13 +222,13 @@ func (q *priorityQueue[T]) AddWithOpts(o priorityqueue.AddOpts, items ...T) {
 type (
 	bareQueue[T comparable] struct {
 		workqueue.TypedRateLimitingInterface[T]
-		deaf[T]
+		ignoreReports[T]
 	}
 	barePriorityQueue[T comparable] struct {
 		priorityqueue.PriorityQueue[T]
-		deaf[T]
+		ignoreReports[T]
 	}
-	deaf[T comparable] struct{}
+	ignoreReports[T comparable] struct{}
 )
 
-func (deaf[T]) Report(T, error) bool { return false }
+func (ignoreReports[T]) Report(T, error) bool { return false }

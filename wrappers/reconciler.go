@@ -15,7 +15,7 @@ import (
 // Reconciler throttles a controller whose options are out of reach. Prefer
 // [Controller], because a reconciler alone cannot give everything:
 //
-//   - It waits for the cap, the pause and the global rate inside Reconcile, which
+//   - It waits for MaxConcurrent, Pause and QPS inside Reconcile, which
 //     spends the ReconciliationTimeout.
 //   - It makes a key wait for an upstream with RequeueAfter. That resets the key's
 //     backoff, and such keys come back in no particular order.
@@ -43,7 +43,8 @@ type reconciler[R comparable] struct {
 
 var errTerminal = reconcile.TerminalError(nil)
 
-// sameReconcile tells a reconcile from one of a controller that was started with its context.
+// sameReconcile reports whether two contexts belong to one reconcile. A controller that was started
+// inside a reconcile inherits its context's values, but has reconcile IDs of its own.
 func sameReconcile(a, b context.Context) bool {
 	return controller.ReconcileIDFromContext(a) == controller.ReconcileIDFromContext(b)
 }
@@ -66,9 +67,9 @@ func (r *reconciler[R]) Reconcile(ctx context.Context, req R) (reconcile.Result,
 	switch {
 	case retry == 0:
 		return result, err
-	case err == nil && result.RequeueAfter > 0 && (retry == engine.Requeue || result.RequeueAfter < retry):
+	case err == nil && result.RequeueAfter > 0 && (retry == engine.RequeueSentinel || result.RequeueAfter < retry):
 		return result, nil // the reconciler's own schedule goes on while the key waits
-	case err != nil && !handled && (!terminal || retry == engine.Requeue):
+	case err != nil && !handled && (!terminal || retry == engine.RequeueSentinel):
 		return result, err // a real error, and the key comes back all the same
 	case err != nil && !handled:
 		// With no queue, returning a terminal error would lose the key.

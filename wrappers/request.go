@@ -24,7 +24,7 @@ func describe(req *http.Request) (r engine.Request) {
 	r.Write = !isRead && method != http.MethodOptions
 	r.Free = method == http.MethodHead || method == http.MethodOptions || req.Header.Get("If-None-Match") != ""
 
-	// The folder names the sort of thing, as in /v2/NAME/manifests/TAG, unless there is none, as in /graphql.
+	// The last segment but one is the type of resource, as in /v2/NAME/manifests/TAG. /graphql has only one.
 	sort := path.Base(path.Dir(req.URL.Path))
 	if sort == "/" {
 		sort = req.URL.Path
@@ -40,7 +40,7 @@ func describe(req *http.Request) (r engine.Request) {
 	r.Credential = h.Sum64()
 	maphash.WriteComparable(&h, [...]string{method, req.URL.Scheme, req.URL.Host, req.URL.Path, req.URL.RawQuery, req.Header.Get("Range")})
 	// Two writes with one URL can differ in their bodies, so only a read is known to be the same.
-	r.ID, r.Settles = h.Sum64(), isRead && !hasBody(req)
+	r.ID, r.Identical = h.Sum64(), isRead && !hasBody(req)
 
 	// This is net/http's own rule for sending a request a second time.
 	_, hasKey := req.Header["Idempotency-Key"]

@@ -69,7 +69,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	defer func() { call.End(answer) }()
 	for sent := req.WithContext(call); ; {
 		resp, err := t.next.RoundTrip(sent)
-		answer = (engine.Answer{})
+		answer = engine.Answer{}
 		if err != nil || resp == nil {
 			return resp, err
 		}

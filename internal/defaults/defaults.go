@@ -24,5 +24,5 @@ const (
 // Upstream is the name that controllers share unless they are given their own.
 const Upstream = "default"
 
-// Kubernetes is the upstream that answers for the API server's own refusals.
+// Kubernetes is the upstream that the API server's own refusals count against.
 const Kubernetes = "kubernetes"

@@ -13,7 +13,8 @@ var stateMessages = map[status.State]string{
 	status.Healthy: "Upstream is no longer rate limited",
 }
 
-// announce tells the log, the user's callback and the other replicas of a change.
+// announce wakes the Lease's writer if there is something new to share. If the upstream's state has
+// changed, it logs that and calls OnStateChange.
 func (h *host) announce(now time.Time) {
 	if at := h.News().At; !at.Equal(h.news) {
 		h.news = at

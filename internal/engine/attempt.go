@@ -10,23 +10,23 @@ import (
 type Attempt struct {
 	e        *Engine
 	c        *controller     // nil outside a reconcile
-	shutdown <-chan struct{} // its controller's
+	shutdown <-chan struct{} // closed when its controller shuts down
 	list     *list.List      // the controller's list that it is in
 	element  *list.Element
 
 	// What decides its start.
 	tenant     string
-	named      string // by WithUpstreamOf
+	named      string // the upstream that WithUpstreamOf gave
 	priority   int
 	urgent     bool
-	event      bool // whether one has come while it waited
-	past       history
-	remembered route
+	event      bool      // whether an event added the key again while it waited
+	past       history   // of the key's earlier attempts, if they were refused
+	remembered route     // the limited upstream that the key last called
 	earliest   hold      // by min-interval and error-backoff
-	idleSince  time.Time // of its worker
+	idleSince  time.Time // when its worker ended its last item
 
 	// Its wait without a worker.
-	id    keyID // nil if it has had none
+	id    keyID // nil if the key has not waited
 	hold  hold
 	since time.Time
 	place place
@@ -35,15 +35,19 @@ type Attempt struct {
 	polls time.Time // without a queue: when its controller hands it over again
 
 	// Its run.
-	started  time.Time
-	visits   []*visit
-	waitsFor *host // while one of its calls waits in place
-	waited   bool  // whether one has
-	owed     bool  // whether it has to run again for a reason that no visit holds
+	started   time.Time
+	visits    []*visit
+	waitsFor  *host // while one of its calls waits in place
+	waited    bool  // whether one of its calls has waited
+	mustRetry bool  // whether it has to run again although no call was refused
 
-	observing, claimed, reported, noted bool
-	failed, panicked, ended             bool
-	promised                            bool // whether somebody has been told that the key comes back
+	observing   bool // whether Options.Observe was set when it started
+	claimed     bool // whether a wrapped reconciler has taken it over from the wrapped queue
+	reported    bool // whether its result has been reported
+	noted       bool // whether Note or Engine.Hold has reported a refusal
+	willRequeue bool // whether the caller has been told that the engine requeues the key
+
+	failed, panicked, ended bool
 }
 
 // Priority returns the highest priority with which the key was added.

@@ -19,29 +19,30 @@ const (
 // Request describes a guarded call. The zero value is a call of Do.
 type Request struct {
 	upstream.Request
-	// ID is a number that a retry shares.
+	// ID is a hash of the request, so a retry has the same ID.
 	ID uint64
-	// Credential is a number that stands for who is asking.
+	// Credential is a hash of the request's credentials.
 	Credential uint64
-	// Settles says that requests with this ID are the very same, so serving one ends the refusal of another.
-	Settles bool
+	// Identical says that requests with this ID are identical. If one is refused and a later one is
+	// served, the key need not run again.
+	Identical bool
 	// Resendable says that the guard can send the request again by itself.
 	Resendable bool
 	// Deferred says that the caller decides later, with [Engine.Hold], whether its key needs the call.
 	Deferred bool
 }
 
-// Answer is how a call ended. The zero value says nothing about the upstream.
+// Answer is how a call ended. The zero value is a call that got no response.
 type Answer struct {
 	httplimit.Reading
-	Reached bool
+	Reached bool // whether the upstream responded
 }
 
 // A Call is one guarded call, and the context of the work inside it.
 type Call struct {
 	link
 	request Request
-	visit   *visit // to the upstream of the outermost guard, which answers for the call
+	visit   *visit // to the upstream of the outermost guard, which a refusal counts against
 	host    *host  // the upstream that this guard named, whose ceilings count the call
 	outer   *Call
 
@@ -99,7 +100,7 @@ func (c *Call) addKind() {
 	}
 }
 
-// End takes the answer, and reports whether a guard inside the call saw a refusal.
+// End records the answer, and reports whether a guard inside the call saw a refusal.
 func (c *Call) End(answer Answer) (innerRefused bool) {
 	a, v := c.attempt, c.visit
 	now := a.e.lock()
@@ -115,22 +116,22 @@ func (c *Call) End(answer Answer) (innerRefused bool) {
 	}
 	switch {
 	case answer.Refused && c.innerRefused:
-		v.hint(answer.RetryAfter, answer.Message)
+		v.addDetails(answer.RetryAfter, answer.Message)
 	case answer.Refused:
 		c.fail()
 		v.refuse(now, answer.RetryAfter, answer.Message, exact && v.host.Spent(now, v.id()))
 	case answer.Reached && c.inner == 0:
 		v.served++
-		v.host.outside.set(0, time.Time{}) // so a Retry-After that a call of Do got was not meant for every call
-		v.failing, v.resends, v.answered, v.gap = false, 0, now, c.ease(v.gap)
-		v.owed = slices.DeleteFunc(v.owed, func(id uint64) bool { return c.request.Settles && id == c.request.ID })
+		v.host.outside.set(0, time.Time{}) // a served call ends the Retry-After that all calls of Do share
+		v.failing, v.resends, v.answered, v.gap = false, 0, now, c.nextGap(v.gap)
+		v.toRetry = slices.DeleteFunc(v.toRetry, func(id uint64) bool { return c.request.Identical && id == c.request.ID })
 		if v.host.Refuses(now, v.id()) && !a.ended {
 			v.probeAlarm.set(a.e, now.Add(maxTurnWait), v.reportProbe)
 		}
 	}
 	// Time in a wait is the library's doing, so a deadline that passes afterwards must not lose the key.
 	if deadline, ok := c.Deadline(); ok && a.waited && !now.Before(deadline) && !c.optional {
-		a.owed = true
+		a.mustRetry = true
 	}
 	c.finish(now)
 	return c.innerRefused
@@ -143,10 +144,10 @@ func (c *Call) fail() {
 	}
 	switch c.visit.failing = true; {
 	case c.optional || c.request.Deferred:
-	case c.request.Settles:
-		c.visit.owe(c.request.ID)
+	case c.request.Identical:
+		c.visit.markForRetry(c.request.ID)
 	default:
-		c.visit.owe(0)
+		c.visit.markForRetry(0)
 	}
 }
 
@@ -157,7 +158,7 @@ func (c *Call) finish(now time.Time) {
 		c.host.InFlight--
 	}
 	if a.c == nil && c.outer == nil {
-		// With no key to bind, a Retry-After binds the request. Calls of Do count as one request.
+		// Outside a reconcile there is no key, so a Retry-After applies to the request's ID. All calls of Do have ID 0.
 		if v.refused || !v.failing {
 			v.host.outside.set(c.request.ID, v.retryAt(a.e.Settings()))
 		}

@@ -3,8 +3,8 @@ package engine
 // maxPending bounds the callbacks that wait behind a slow one. Beyond it, new ones are dropped.
 const maxPending = 100_000
 
-// callbacks are a user's that have not ended, oldest first. They run on a goroutine that lasts only
-// while there are any, so that a slow one delays no key.
+// callbacks is a queue of calls to a user's function, with the one that is running first. They run on
+// a goroutine that exits when the queue is empty, so that a slow one delays no key.
 type callbacks []func()
 
 func (e *Engine) callBack(pending *callbacks, f func()) {

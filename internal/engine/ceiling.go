@@ -11,22 +11,23 @@ import (
 func (c *Call) awaitCeilings() bool {
 	a, h, id, now := c.attempt, c.host, c.visit.tenant, time.Now()
 	defer c.visit.setStarting(false)
-	// A guard inside another for the same upstream has that one's place, and its first request is paid for.
+	// If guards for one upstream are nested, the outer one has already counted against max-in-flight,
+	// and has counted the first inner request against the rate.
 	nested := c.outer != nil && c.outer.host == h
 	if nested && c.outer.inner == 1 && c.visit.resends == 0 {
 		return true
 	}
-	takesPlace := !c.inFlight && !nested
+	countsInFlight := !c.inFlight && !nested
 	try := func(now time.Time) (time.Time, bool) {
 		at, everyone := h.SendAt(now, id, 0)
-		if takesPlace && h.Full() {
+		if countsInFlight && h.Full() {
 			at, everyone = upstream.Never, false
 		}
 		if at.After(now) && !a.e.Settings().Observe {
 			return at, everyone
 		}
 		h.Send(now, id)
-		if takesPlace {
+		if countsInFlight {
 			h.InFlight++
 			c.inFlight = true
 		}

@@ -2,7 +2,7 @@ package engine
 
 import "context"
 
-// A link is a context that says what the work under it is part of.
+// A link is a context that carries the current attempt and guarded call.
 type link struct {
 	context.Context
 	attempt  *Attempt // which may have ended; nil outside a reconcile
@@ -45,8 +45,8 @@ func Note(ctx context.Context, err error) bool {
 	if !r.Throttled || a.ended {
 		return false
 	}
-	a.explain(now, r)
+	a.attribute(now, r)
 	a.noted = true
-	a.promised = !a.observing
-	return a.promised
+	a.willRequeue = !a.observing
+	return a.willRequeue
 }

@@ -14,7 +14,7 @@ type controller struct {
 	gate     interface{ hasQueue() bool }
 	name     string
 	settings ControllerSettings
-	own      *host // answers for the refusals that no guard sees
+	own      *host // the upstream that a refusal counts against if no guard saw it
 	workers  int   // as its options say, or else the most attempts that have run at once
 	pause    pacing.Pause
 	closed   chan struct{}
@@ -22,8 +22,9 @@ type controller struct {
 	registered bool
 	used       time.Time
 
-	// Each attempt is in one of these lists, oldest first. Those that back off alone, and the others
-	// that are held, have no worker. The worker of one that is starting waits for the pause, the rate or a slot.
+	// Each attempt is in one of these lists, oldest first. alone has the keys that wait for their own
+	// backoff or Retry-After, and held the other keys that wait without a worker. starting has those
+	// whose worker waits for the pause, the global rate or a slot.
 	alone, held, starting, running list.List
 
 	added    int               // waiting keys that are on their way through the workqueue
@@ -37,7 +38,8 @@ func (c *controller) configure(now time.Time) {
 	c.own = c.e.host(now, c.settings.Upstream)
 }
 
-// register lists the controller, for the status and for its other wrapper to find.
+// register adds the controller to the engine's list. Status reads that list, and a wrapped reconciler
+// finds its wrapped queue in it.
 func (c *controller) register(now time.Time) {
 	c.used = now
 	if !c.registered && !isClosed(c.closed) {

@@ -33,7 +33,7 @@ func (e *Engine) Hold(ctx context.Context, name string) {
 	v := a.visit(e.host(now, name), upstream.Kind{})
 	v.failing = true
 	if !in.optional {
-		v.owe(0)
+		v.markForRetry(0)
 		v.needed, a.noted = true, true
 	}
 }

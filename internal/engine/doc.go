@@ -1,11 +1,21 @@
 // Package engine decides when a reconcile starts, and then leaves it alone.
 //
-// An attempt is one run of a key, and a visit is its use of one upstream. A host is an upstream of any
-// name, with what waits for it. A turn is the right to start at an upstream, and a line holds what waits
-// for one. A ceiling is a limit that the user has set. The way of a key is:
+// docs/how-it-works.md defines attempt, upstream, refusal, turn, tenant, guard and fresh key. The code
+// also uses these words:
+//
+//   - A gate is the engine's side of one wrapped workqueue or reconciler.
+//   - A host is the engine's record of one upstream, whether or not its name is a host name.
+//   - A visit is one attempt's use of one upstream.
+//   - A hold is the reason why a key cannot start yet.
+//   - A line is a queue of the keys and calls that wait for a turn. A key in a line is parked: it has
+//     no worker and is not in the workqueue. A call waits in place, which blocks its goroutine.
+//   - A ceiling is a limit that the user has set with --throttle-upstream.
+//   - A slot is one of the --throttle-max-concurrent attempts that may run at once.
+//
+// A key goes through these steps:
 //
 //  1. A worker takes it from the user's workqueue and calls [Gate.Start] (gate.go).
-//  2. If an upstream that it is expected to call (expect.go) is not free (hold.go), it waits without
+//  2. If an upstream that it is expected to call (expect.go) has no turn for it (hold.go), it waits without
 //     a worker (park.go, line.go, order.go), and is added to the workqueue again when its turn comes.
 //  3. The worker waits for the pause, the global rate and a slot (start.go).
 //  4. The attempt runs. Guards report its calls (call.go), and a few of those wait (turn.go).

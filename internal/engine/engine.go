@@ -34,7 +34,7 @@ type Engine struct {
 	pruned      time.Time
 	unused      unusedSettings
 	changes     callbacks       // the calls of onChange
-	watchers    []chan struct{} // of the news for other replicas
+	watchers    []chan struct{} // signalled when there is something to share with other replicas
 	deferred    []func()        // to run once the lock is released
 }
 

@@ -9,13 +9,16 @@ import (
 )
 
 const (
+	// severalAttempts in a row have to call an upstream before all keys of the controller are expected to.
 	severalAttempts = 8
-	maxStreaks      = 4
-	// boundFor is how long a controller stays under an upstream that refused it and is free again.
+	// maxStreaks is the number of upstreams that are tracked for each controller.
+	maxStreaks = 4
+	// boundFor is how long after a refusal that no guard saw the controller's keys are still expected
+	// to call that upstream, if it is healthy again.
 	boundFor = 15 * time.Minute
 )
 
-// A route is a kind of work on a named upstream. The zero value is none.
+// A route is an upstream's name and a kind of request to it. The zero value is none.
 type route struct {
 	host string
 	kind upstream.Kind
@@ -25,7 +28,7 @@ type route struct {
 type callPattern struct {
 	attempts int
 	streaks  [maxStreaks]streak
-	// The upstream that answered for the last refusal that no guard saw, and when that was.
+	// The upstream that the last refusal counted against if no guard saw it, and when that was.
 	refusedBy *host
 	refusedAt time.Time
 }
@@ -36,7 +39,7 @@ type streak struct {
 	length, sameKind int
 }
 
-// learn takes the upstreams that guards saw an attempt need, and returns one of them that is limited.
+// learn updates the streaks with the upstreams that an attempt needed, and returns one of them that is limited.
 func (h *callPattern) learn(now time.Time, a *Attempt) (limited route) {
 	before, count := h.streaks, 0
 	h.attempts, h.streaks = h.attempts+1, [maxStreaks]streak{}
@@ -62,8 +65,8 @@ func (h *callPattern) learn(now time.Time, a *Attempt) (limited route) {
 	return limited
 }
 
-// reconsider has the newest keys looked at again that wait in a tenant's line for one kind of work, when
-// the controller turns out to do another too. Otherwise reads would wait behind writes that are refused.
+// reconsider requeues the newest keys that were parked on the guess that they make one kind of request,
+// once the controller has made another kind. Otherwise reads would wait behind writes that are refused.
 func (c *controller) reconsider(guess route) {
 	const most = 256
 	for element, n := c.held.Back(), 0; element != nil && n < most; element, n = element.Prev(), n+1 {
@@ -94,8 +97,9 @@ func (a *Attempt) expected(now time.Time) (routes [maxStreaks + 3]route) {
 	return routes
 }
 
-// bound returns the upstream that answers for the attempt though no guard says so, or nil. That is the
-// one that the user has named, or one that has refused the controller or is limited by a setting or by another replica.
+// bound returns the upstream that the attempt is assumed to call without a guard having seen it, or nil.
+// That is the one from WithUpstreamOf, or the controller's own if a ceiling or another replica limits
+// it, or else the one that last refused the controller.
 func (a *Attempt) bound(now time.Time) *host {
 	switch c := a.c; {
 	case a.named != "":
@@ -108,8 +112,8 @@ func (a *Attempt) bound(now time.Time) *host {
 	return nil
 }
 
-// bind notes a refusal that no guard saw. One from the API server does not free the controller from
-// another upstream that is limited, nor the other way round.
+// bind records which upstream gave a refusal that no guard saw. It does not replace an upstream that is
+// still limited, as when both the API server and a registry refuse one controller.
 func (h *callPattern) bind(now time.Time, to *host) {
 	if h.refusedBy == nil || h.refusedBy == to || h.refusedBy.report.State == status.Healthy {
 		h.refusedBy, h.refusedAt = to, now

@@ -9,7 +9,7 @@ type expiringMap[K, V comparable] struct {
 	began         time.Time
 }
 
-// age has to be called before each use.
+// age drops the entries that are due. It has to be called before each use.
 func (m *expiringMap[K, V]) age(now time.Time, lifetime time.Duration, most int) {
 	if age := now.Sub(m.began); age > 2*lifetime {
 		*m = expiringMap[K, V]{began: now}

@@ -9,7 +9,7 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
-// maxRemembered bounds each half of a controller's memory of its keys.
+// maxRemembered is the number of keys in each half of a gate's expiring maps.
 const maxRemembered = 50_000
 
 // Hooks are the user's functions of a key. Any may be nil.
@@ -93,7 +93,7 @@ func (g *Gate[K]) Start(ctx context.Context, key K, priority int) (_ *Attempt, r
 	g.e.checkSettings(now)
 
 	a := g.arrive(now, key, priority)
-	if a.named != named && a.id != nil { // it has been pointed at another upstream
+	if a.named != named && a.id != nil { // WithUpstreamOf now gives another upstream
 		a.past = history{}
 	}
 	a.urgent, a.tenant, a.named = urgent, tenant, named
@@ -103,7 +103,7 @@ func (g *Gate[K]) Start(ctx context.Context, key K, priority int) (_ *Attempt, r
 	now = time.Now()
 	before := a.place
 	a.place.woken = false
-	defer before.answer(now)
+	defer before.acknowledge(now)
 	if ok && h.reason == "" {
 		g.keys[key] = a
 		if g.settings.MinInterval > 0 {
@@ -113,7 +113,7 @@ func (g *Gate[K]) Start(ctx context.Context, key K, priority int) (_ *Attempt, r
 	}
 	if !ok {
 		a.moveTo(nil)
-		return nil, Requeue
+		return nil, RequeueSentinel
 	}
 	return nil, g.setAside(now, key, a, h)
 }
@@ -143,11 +143,11 @@ func (c *controller) newAttempt(priority int) *Attempt {
 	return &Attempt{e: c.e, c: c, shutdown: c.closed, priority: priority, place: place{isKey: true}}
 }
 
-// setAside makes a key wait, and tells the user if it was refused or meets an upstream that refuses.
+// setAside makes a key wait without a worker. It calls OnHold if the key was refused or its upstream is refusing.
 func (g *Gate[K]) setAside(now time.Time, key K, a *Attempt, h hold) (retry time.Duration) {
 	if other := g.keys[key]; other != nil || isClosed(g.closed) {
 		a.moveTo(nil) // without a queue, callers may run one key twice at once
-		return Requeue
+		return RequeueSentinel
 	}
 	isNew := a.id == nil
 	g.keys[key], a.id = a, typedID[K]{g, key}
@@ -181,7 +181,7 @@ func (g *Gate[K]) finish(now time.Time, key K, a *Attempt) (retry time.Duration)
 	next, cause := g.newAttempt(a.priority), a.cause()
 	next.tenant, next.named, next.past = a.tenant, a.named, a.past
 	next.past.add(now, g.e, cause)
-	if a.place.probe { // it does need the quota, so the next probe is another key
+	if a.place.probe { // the key does need the spent quota, so it must not be the next probe
 		next.past.Refusals = max(next.past.Refusals, 1)
 	}
 	if a.observing {
@@ -190,7 +190,7 @@ func (g *Gate[K]) finish(now time.Time, key K, a *Attempt) (retry time.Duration)
 	}
 	retry = g.setAside(now, key, next, next.backoff(now))
 	if cause != nil && cause.refused && next.id != nil {
-		cause.host.logLasting(now, next, cause.text)
+		cause.host.logLongRefusal(now, next, cause.text)
 	}
 	return retry
 }

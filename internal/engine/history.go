@@ -8,8 +8,9 @@ import (
 )
 
 const (
-	// A refused key's own backoff doubles from firstBackoff. It stays under a second plus
-	// shareOfAge of the time since its first refusal, and under maxBackoff.
+	// A refused key's own backoff is firstBackoff doubled once for each try, so 20 ms at first. Before
+	// its jitter of 25%, it is at most a second plus shareOfAge of the time since the first refusal.
+	// With the jitter it is at most maxBackoff.
 	firstBackoff, shareOfAge, maxBackoff = 10 * time.Millisecond, 1.0 / 8, 10 * time.Minute
 
 	// An event runs a waiting key no sooner than this after its last attempt. The gap doubles, since
@@ -17,7 +18,7 @@ const (
 	firstEventGap, maxEventGap = time.Second, time.Minute
 )
 
-// A refusal is what an upstream has done to a key, and what it said the last time.
+// A refusal is the count of a key's refusals, with the time and the Retry-After of the latest.
 type refusal struct {
 	upstream.Record
 	at         time.Time
@@ -32,13 +33,13 @@ func (r *refusal) retryAt(s *Settings) time.Time {
 	return r.at.Add(min(max(r.retryAfter, s.Upstream.Breaker.MinCooldown), s.Upstream.MaxRetryAfter))
 }
 
-// A history is what is kept of a key from an attempt that has to be repeated until one that has not.
+// A history is the retry state of a key. It is passed from attempt to attempt until one needs no retry.
 type history struct {
 	route // what refused it
 	refusal
 
 	tries        int
-	first, ended time.Time // the ends of its first such attempt and of its latest
+	first, ended time.Time // when its first and its latest refused attempts ended
 	backoffEnds  time.Time
 	eventGap     time.Duration
 
@@ -50,7 +51,8 @@ type history struct {
 // eventAt returns when an event may run the key.
 func (h *history) eventAt() time.Time { return h.ended.Add(max(h.eventGap, firstEventGap)) }
 
-// add takes an attempt that has to run again. cause is nil if no upstream is known to be the reason.
+// add records an attempt that has to run again, and sets the backoff.
+// cause is nil if no upstream is known to be the reason.
 func (h *history) add(now time.Time, e *Engine, cause *visit) {
 	h.ended = now
 	if h.first.IsZero() {

@@ -17,12 +17,12 @@ const (
 	reasonCap          = "cap"
 )
 
-// A hold is why a key cannot start, or else has no reason.
+// A hold says why a key cannot start. With an empty reason, the key can start.
 type hold struct {
 	reason string
 	host   *host           // the upstream that the key waits for or will take a turn at, or nil
-	tenant upstream.Tenant // what it is there
-	line   upstream.Tenant // whose turn it waits for
+	tenant upstream.Tenant // the key's tenant and kind of request at that upstream
+	line   upstream.Tenant // the line that it waits in: its tenant's, or Everyone's
 	until  time.Time       // when to look at it again, or zero if only a turn ends the wait
 }
 
@@ -36,10 +36,10 @@ func (a *Attempt) obstacle(now time.Time) hold {
 	}
 	h := a.backoff(now)
 	if h.reason == "" {
-		h = a.line(now)
+		h = a.upstreamHold(now)
 	}
-	// The object of a key with an event may have been deleted or pointed elsewhere. If not, a guard
-	// holds its call back.
+	// After an event the object may have been deleted, or may name another upstream, so the key can
+	// start early. If it calls the same upstream after all, a guard holds that call back.
 	urgent := a.urgent && (a.event || a.past.tries == 0)
 	if h.reason == "" || !urgent && (!a.event || !a.waitsLong(now, h)) {
 		return h
@@ -68,9 +68,9 @@ func (a *Attempt) backoff(now time.Time) hold {
 	return hold{reason: reasonBackoff, host: a.e.hosts[a.past.host], tenant: upstream.Tenant{Name: a.tenant, Kind: a.past.kind}, until: until}
 }
 
-// line returns the first of a key's expected upstreams that is not free for it. If all are, it
-// returns the one to take a turn at, which is one that is limited if there is any.
-func (a *Attempt) line(now time.Time) (first hold) {
+// upstreamHold returns a hold for the first of a key's expected upstreams that has no turn for it. If all
+// have one, the hold has no reason, and names the upstream to take a turn at: a limited one if there is any.
+func (a *Attempt) upstreamHold(now time.Time) (first hold) {
 	for _, r := range a.expected(now) {
 		h, id := a.e.hosts[r.host], upstream.Tenant{Name: a.tenant, Kind: r.kind}
 		if h == nil || h == first.host {
@@ -90,7 +90,7 @@ func (a *Attempt) line(now time.Time) (first hold) {
 	return first
 }
 
-// waitsLong reports whether a key whose calls are guarded would wait longer than a call does.
+// waitsLong reports whether a key's calls are guarded and it would wait longer than maxTurnWait.
 func (a *Attempt) waitsLong(now time.Time, h hold) bool {
 	if h.host == nil || !h.host.guarded[a.c.name] || h.host.Reserved(now, h.tenant) {
 		return false

@@ -33,12 +33,13 @@ type host struct {
 	// outside has the refused requests that belong to no reconcile, and when each may be sent again.
 	outside expiringMap[uint64, time.Time]
 
-	news       time.Time // of the latest that replicas were told of
-	loggedText string    // of the last lasting refusal that was logged
+	news       time.Time // the time of the latest News that watchers were signalled for
+	loggedText string    // of the last refusal that was logged
 	logLimit   *rate.Limiter
 }
 
-// dispatch follows a change that concerns a tenant. It lets go whoever can go, and sets the alarm for the rest.
+// dispatch has to be called after any change that concerns a tenant. It wakes the calls and keys that
+// can go now, expires old state, and sets the alarm for its next run.
 func (h *host) dispatch(now time.Time, id upstream.Tenant) {
 	again := h.sends.serve(now)
 	h.lines[id].dispatch(now)

@@ -18,7 +18,7 @@ const (
 	// users' specs, so there can be any number.
 	maxHosts     = 1024
 	idleLifetime = time.Hour        // of what is known of an upstream or a key
-	upkeepGap    = 15 * time.Second // how often an upstream that remembers anything is looked at
+	upkeepGap    = 15 * time.Second // how often an upstream's old state is expired
 )
 
 // host returns the named upstream. If the table is full, that is one which lasts only as long as
@@ -42,7 +42,7 @@ func (e *Engine) host(now time.Time, name string) *host {
 	return h
 }
 
-// isOwn reports whether an upstream answers for the refusals of a controller that no guard sees.
+// isOwn reports whether refusals that no guard sees may count against the named upstream.
 func (e *Engine) isOwn(name string) bool {
 	own := func(c *controller) bool { return c.settings.Upstream == name }
 	return name == defaults.Upstream || name == defaults.Kubernetes || slices.ContainsFunc(e.controllers, own)
@@ -56,7 +56,8 @@ func (e *Engine) prune(now time.Time, idle time.Duration) {
 	})
 }
 
-// Reset forgets what is held against an upstream, and reports whether that is tracked.
+// Reset clears an upstream's breaker, learned rate and quotas, and the backoff of the keys that wait
+// for it. It reports whether the upstream is tracked.
 func (e *Engine) Reset(name string) bool {
 	now := e.lock()
 	defer e.unlock()

@@ -21,7 +21,7 @@ type line struct {
 	id             upstream.Tenant
 	fresh, refused places
 	newest         *place // the fresh key that came last, while it is parked
-	unshuffled     int    // fresh keys that were parked when it was last open, and have not been woken
+	unshuffled     int    // fresh keys that were parked when the breaker was last open, and have not been woken
 
 	flows           map[flow]flowState
 	round, arrivals uint64
@@ -35,8 +35,8 @@ type flowState struct {
 	round uint64
 }
 
-// blocker returns whose turn some work has to wait for, its tenant's or Everyone's. Keys pass nothing
-// that is parked, unless a line has woken them, and they wait for the ceilings too.
+// blocker returns the line that a key or call has to wait in: its tenant's or Everyone's. Unlike a call,
+// a key also waits for the ceilings, and behind the parked keys unless a line has woken it.
 func (h *host) blocker(now time.Time, id upstream.Tenant, p *place) (_ upstream.Tenant, blocked bool) {
 	for _, id := range [...]upstream.Tenant{id, upstream.Everyone} {
 		l, freshKeys := h.lines[id], 0
@@ -94,7 +94,7 @@ func (p *place) unpark() {
 	}
 	l, f := p.line, p.line.flows[p.flow]
 	heap.Remove(l.heapOf(p), p.index)
-	l.flows[p.flow] = (flowState{f.keys - 1, f.round})
+	l.flows[p.flow] = flowState{f.keys - 1, f.round}
 	if f.keys == 1 {
 		delete(l.flows, p.flow)
 	}
@@ -104,8 +104,9 @@ func (p *place) unpark() {
 	}
 }
 
-// answer tells the line that woke some work that this has started or is parked again.
-func (p *place) answer(now time.Time) {
+// acknowledge tells the line that the key or call which it woke has started or is parked again, so that
+// it can wake the next.
+func (p *place) acknowledge(now time.Time) {
 	if p.woken {
 		p.woken, p.line.wokeAt = false, time.Time{}
 		p.line.dispatch(now)

@@ -10,8 +10,8 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
 )
 
-// lasting is how long a key is refused, or is told to wait, before the refusal is logged.
-const lasting = time.Minute
+// longRefusal is how long a key is refused, or is told to wait, before the refusal is logged.
+const longRefusal = time.Minute
 
 // newLogLimit bounds an upstream's lines about single keys and tenants, of which there can be any number.
 func newLogLimit() *rate.Limiter { return rate.NewLimiter(rate.Every(time.Minute), 20) }
@@ -30,11 +30,11 @@ func (h *host) logTenant(now time.Time, tenant, text string) {
 	}
 }
 
-// logLasting writes one line for a refusal that lasts, since no error line does, and its text may
-// say how to end it. That is one line for the upstream, and one for each key that backs off alone.
-func (h *host) logLasting(now time.Time, a *Attempt, text string) {
+// logLongRefusal logs a refusal that has gone on for a long time. Refusals are not logged as errors, and
+// the text may say how to end them. It logs once for the upstream, and once for each key that backs off alone.
+func (h *host) logLongRefusal(now time.Time, a *Attempt, text string) {
 	past := &a.past
-	if past.logged || now.Sub(past.first)+past.retryAfter < lasting || !past.Alone && h.loggedText != "" || !h.logLimit.AllowN(now, 1) {
+	if past.logged || now.Sub(past.first)+past.retryAfter < longRefusal || !past.Alone && h.loggedText != "" || !h.logLimit.AllowN(now, 1) {
 		return
 	}
 	past.logged = true
@@ -53,7 +53,7 @@ var (
 	requestQuery = regexp.MustCompile(`(?i)(\b(?:get|head|put|post|patch|delete) "?https?://[^\s"?]*)\?[^\s"]*`)
 )
 
-// newText returns a refusal's text as it may be logged, unless it has just been.
+// newText returns a refusal's text without credentials, or "as before" if that was the last text logged.
 func (h *host) newText(text string) string {
 	const longest = 2048
 	text = requestQuery.ReplaceAllString(userinfo.ReplaceAllString(text, "://***@"), "$1?***")

@@ -6,11 +6,11 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
-// A reconcile with more calls than the upstream's burst would never finish. So once a key has been
-// stopped part-way patientAfter times, its refused requests are sent again in place, and its later
+// Long work is a reconcile with more calls than the upstream's burst, which would never finish. Once a key
+// has been stopped part-way longWorkAfter times, its refused requests are sent again in place, and its later
 // calls are spaced. Calls that cannot be sent again are spaced more widely in each attempt.
 const (
-	patientAfter            = 2
+	longWorkAfter           = 2
 	firstResend, maxResends = 500 * time.Millisecond, 6
 	longestResend           = 75 * time.Second
 	easing                  = 0.95 // the gap shrinks by this with each served call
@@ -24,12 +24,13 @@ func (h *history) addPartial(v *visit) {
 		return
 	}
 	if v.resends > 0 {
-		// Waiting did not help, so it may be a bad key. It keeps a worker for that ever more rarely.
+		// Resending did not help, so the key may always be refused. Resending blocks a worker, so each
+		// time it takes more attempts before the key counts as long work again.
 		h.partial = -h.tries
 		return
 	}
 	h.partial++
-	if h.partial > patientAfter && !v.resendable {
+	if h.partial > longWorkAfter && !v.resendable {
 		h.spacing = min(max(2*h.spacing, firstSpacing), maxSpacing)
 	}
 }
@@ -37,10 +38,11 @@ func (h *history) addPartial(v *visit) {
 // isLongWork reports whether the key has been stopped part-way by the call's upstream often enough.
 func (c *Call) isLongWork() bool {
 	a := c.attempt
-	return a.past.partial >= patientAfter && a.past.host == c.visit.host.name && !a.observing && !c.optional
+	return a.past.partial >= longWorkAfter && a.past.host == c.visit.host.name && !a.observing && !c.optional
 }
 
-func (c *Call) ease(gap time.Duration) time.Duration {
+// nextGap returns the gap between calls after one that was served.
+func (c *Call) nextGap(gap time.Duration) time.Duration {
 	if !c.isLongWork() {
 		return gap
 	}
@@ -50,12 +52,12 @@ func (c *Call) ease(gap time.Duration) time.Duration {
 // space waits for the gap after the attempt's last answer.
 func (c *Call) space() {
 	if c.visit.gap > 0 {
-		c.rest(time.Until(c.visit.answered.Add(c.visit.gap)))
+		c.waitFor(time.Until(c.visit.answered.Add(c.visit.gap)))
 	}
 }
 
-// rest waits if the deadline has room for that, and reports whether it waited the whole time.
-func (c *Call) rest(wait time.Duration) bool {
+// waitFor waits if the deadline has room for that, and reports whether it waited the whole time.
+func (c *Call) waitFor(wait time.Duration) bool {
 	defer c.waiting(c.visit.host)()
 	end := time.Now().Add(wait)
 	if wait <= c.budget(shareInReconcile, wait) {
@@ -85,7 +87,7 @@ func (c *Call) Resend(answer Answer) bool {
 	}
 	v.resends++
 	v.gap = max(firstResend, 2*v.gap)
-	if !c.rest(min(max(wait, v.gap), longestResend)) || !c.awaitCeilings() {
+	if !c.waitFor(min(max(wait, v.gap), longestResend)) || !c.awaitCeilings() {
 		return false
 	}
 	v.host.report.Refusals++

@@ -10,8 +10,8 @@ import (
 // This file decides which key of a line goes next.
 
 // next returns the key that goes next, and when. That is the one that has waited longest, of the flow
-// whose turn it is. Bad keys arrive together, so a trip shuffles the line, and the first probe is the
-// newest fresh key. Otherwise a healthy key would wait behind many bad ones.
+// whose turn it is. Keys that are always refused tend to arrive together, so an open breaker shuffles the
+// line, and the first probe is the newest fresh key. Otherwise a healthy key would wait behind all of them.
 func (l *line) next(now time.Time) (*place, time.Time) {
 	h := l.host
 	readyAt := func(keys places, freshKeys int) time.Time {

@@ -15,7 +15,7 @@ type keyID interface {
 }
 
 // wait makes a key wait without a worker. It is parked in an upstream's line, or has an alarm set, or
-// both. Without a queue to add it to, wait returns how long its controller should.
+// both. If the gate has no queue, wait returns the RequeueAfter for the controller.
 func (a *Attempt) wait(now time.Time, h hold) (retry time.Duration) {
 	c := a.c
 	a.hold = h

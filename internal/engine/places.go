@@ -6,11 +6,11 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
-// A place is that of one key or call in a line.
+// A place is the entry of one key or call in a line.
 type place struct {
 	wake func() // when its turn has come
 	flow
-	id       upstream.Tenant // what its work is at the upstream
+	id       upstream.Tenant // its tenant and kind of request
 	refusals int             // a fresh key has had none
 	priority int
 	isKey    bool // or else it is a call that waits in place
@@ -26,7 +26,7 @@ type place struct {
 // A position gives the order in a line.
 type position struct{ round, arrival uint64 }
 
-// A flow is whose work it is. Flows take turns.
+// A flow is the keys of one tenant in one controller. A line serves its flows round-robin.
 type flow struct {
 	controller *controller
 	tenant     string

@@ -7,9 +7,9 @@ import (
 
 // This file has what a wrapped workqueue asks of its gate, besides Start.
 
-// Requeue is the RequeueAfter of a key that the gate brings back. A wrapped queue ignores it. It is a
-// real delay all the same, so that the key is not lost if the queue turns out to be another.
-const Requeue = time.Second + time.Nanosecond
+// RequeueSentinel is a RequeueAfter value that a wrapped queue ignores, because the gate has already
+// scheduled the retry. It is a real delay, so that the key is not lost if the queue is not wrapped.
+const RequeueSentinel = time.Second + time.Nanosecond
 
 // current returns a key's attempt between Get and Done, or nil.
 func (g *Gate[K]) current(key K) *Attempt {
@@ -49,7 +49,7 @@ func (g *Gate[K]) Done(key K) (known, reported bool) {
 	return a != nil, a != nil && a.reported
 }
 
-// Retry is told of a retry that the controller asks for. It reports whether the gate brings the key back
+// Retry is called when the controller requeues a key. It reports whether the gate requeues the key
 // by itself, at the priority if one is given. If not, it returns the delay of error-backoff, or zero if
 // the delay is left to the workqueue.
 func (g *Gate[K]) Retry(key K, priority *int, rateLimited bool) (absorbed bool, delay time.Duration) {
@@ -57,7 +57,7 @@ func (g *Gate[K]) Retry(key K, priority *int, rateLimited bool) (absorbed bool, 
 	defer g.e.unlock()
 	a := g.current(key)
 	switch {
-	case a != nil && a.promised:
+	case a != nil && a.willRequeue:
 		if priority != nil {
 			a.priority = *priority
 		}
@@ -75,7 +75,7 @@ func (g *Gate[K]) Retry(key K, priority *int, rateLimited bool) (absorbed bool, 
 func (g *Gate[K]) Forget(key K) bool {
 	g.e.lock()
 	defer g.e.unlock()
-	if a := g.current(key); a != nil && a.promised {
+	if a := g.current(key); a != nil && a.willRequeue {
 		return false
 	}
 	delete(g.failures, key)

@@ -65,15 +65,15 @@ func (g *Gate[K]) Leave(run Run, key K, o Outcome) (retry time.Duration, handled
 	a.claimed = false
 	if a.ended {
 		// Two controllers have the same name and keys, and this was the other's attempt.
-		return Requeue, false
+		return RequeueSentinel, false
 	}
 	handled, a.panicked = a.report(now, r), o.Panicked
 	switch queued := a.c != &g.controller; {
-	case queued && a.promised:
-		return Requeue, handled
+	case queued && a.willRequeue:
+		return RequeueSentinel, handled
 	case queued:
 		return 0, handled
-	case a.promised:
+	case a.willRequeue:
 	case r.failed && !o.Terminal && g.settings.ErrorBackoff > 0:
 		g.failed(now, key, g.settings, true)
 	default:

@@ -20,8 +20,8 @@ func (e *Engine) Subscribe() (changed <-chan struct{}, cancel func()) {
 	}
 }
 
-// News returns this replica's latest news of each upstream that has any. A replica that only
-// observes has none, because it must hold no other.
+// News returns what this replica has to share, by upstream. With Options.Observe it returns nothing,
+// so that no other replica is made to wait.
 func (e *Engine) News() map[string]upstream.News {
 	e.lock()
 	defer e.unlock()
@@ -34,7 +34,7 @@ func (e *Engine) News() map[string]upstream.News {
 	return all
 }
 
-// Adopt follows another replica's news of an upstream, or that of an earlier process.
+// Adopt applies the cooldown and rate that another replica, or an earlier process, has shared.
 func (e *Engine) Adopt(name string, n upstream.News) {
 	now := e.lock()
 	defer e.unlock()

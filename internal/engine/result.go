@@ -34,38 +34,38 @@ func (e *Engine) resultOf(err error) (r result) {
 // the longest wait.
 func (a *Attempt) cause() (cause *visit) {
 	for _, v := range a.visits {
-		if len(v.owed) > 0 && (cause == nil || !v.retryAt(a.e.Settings()).Before(cause.retryAt(a.e.Settings()))) {
+		if len(v.toRetry) > 0 && (cause == nil || !v.retryAt(a.e.Settings()).Before(cause.retryAt(a.e.Settings()))) {
 			cause = v
 		}
 	}
 	return cause
 }
 
-func (a *Attempt) again() bool { return a.promised || a.owed || a.cause() != nil }
+func (a *Attempt) again() bool { return a.willRequeue || a.mustRetry || a.cause() != nil }
 
 // report takes the reconciler's result, and returns whether that needs no further handling.
 func (a *Attempt) report(now time.Time, r result) (handled bool) {
 	a.reported, a.failed = true, r.failed
 	if r.Throttled {
-		a.explain(now, r)
+		a.attribute(now, r)
 	}
-	a.promised = a.again() && !a.observing
-	return a.promised && (!r.failed || r.Throttled && !r.Mixed)
+	a.willRequeue = a.again() && !a.observing
+	return a.willRequeue && (!r.failed || r.Throttled && !r.Mixed)
 }
 
-// explain finds the refusal behind a throttling error. If no guard saw it, it is counted against the
+// attribute finds the refusal behind a throttling error. If no guard saw it, it is counted against the
 // key's named upstream, or else the controller's own.
-func (a *Attempt) explain(now time.Time, r result) {
+func (a *Attempt) attribute(now time.Time, r result) {
 	v := a.cause()
 	if i := slices.IndexFunc(a.visits, func(v *visit) bool { return v.failing }); v == nil && i >= 0 {
-		// Only an optional call was refused. The error may be another's, so only its own wait counts.
+		// Only an optional call was refused. The error may come from another call, so use its Retry-After.
 		v = a.visits[i]
-		v.owe(0)
+		v.markForRetry(0)
 		v.retryAfter = r.RetryAfter
 	}
 	switch {
 	case v != nil && (!r.Kubernetes || v.host.name == defaults.Kubernetes):
-		v.hint(r.RetryAfter, r.text)
+		v.addDetails(r.RetryAfter, r.text)
 	default:
 		name := a.c.settings.Upstream
 		if r.Kubernetes {
@@ -76,7 +76,7 @@ func (a *Attempt) explain(now time.Time, r result) {
 			a.c.bind(now, h)
 		}
 		v = a.visit(h, upstream.Kind{})
-		v.owe(0)
+		v.markForRetry(0)
 		v.refuse(now, r.RetryAfter, r.text, false)
 		h.dispatch(now, v.tenant)
 	}
@@ -88,7 +88,7 @@ func (a *Attempt) end(now time.Time) {
 	a.ended = true
 	succeeded := a.c != nil && !a.panicked && !a.again()
 	if succeeded {
-		// An upstream may have begun to answer for the controller since the attempt started.
+		// Another key's refusal may have bound the controller to an upstream since this attempt started.
 		if h := a.bound(now); h != nil {
 			a.visit(h, upstream.Kind{})
 		}

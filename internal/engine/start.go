@@ -71,7 +71,7 @@ func (a *Attempt) start(ctx context.Context, now time.Time) (h hold, ok bool) {
 	return h, ok
 }
 
-// observe counts a start that would have been held, unless there is no reason.
+// observe counts a start that would have been held. It does nothing if why is empty.
 func (c *controller) observe(why string) {
 	if why == "" {
 		return

@@ -52,7 +52,7 @@ func (e *Engine) Status() (s status.Status) {
 	return s
 }
 
-// describe adds the controller to the status of all that have its name.
+// describe adds the controller to s, which all controllers of that name share.
 func (c *controller) describe(now time.Time, s *status.Controller) {
 	s.Running += c.running.Len()
 	s.Waiting += c.waiting()

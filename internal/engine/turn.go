@@ -31,9 +31,9 @@ func (c *Call) waiting(h *host) (done func()) {
 	return func() { c.attempt.waitsFor = nil }
 }
 
-// awaitTurn makes the first call of an attempt that has no turn wait for one, and so it does a client's
-// retry, which would otherwise use the next key's. A call whose turn is further off is sent all the
-// same. awaitTurn reports false only for a first call that the upstream is known to refuse.
+// awaitTurn makes a call wait for a turn if its attempt has none at the upstream. A client's own retry
+// waits too, or it would use up the next key's turn. A call whose turn is too far off is sent without
+// one. awaitTurn reports false only for a first call that the upstream is known to refuse.
 func (c *Call) awaitTurn(now time.Time) bool {
 	a, v, h := c.attempt, c.visit, c.visit.host
 	if v.hasTurn && !v.failing || v.contextless {
@@ -64,7 +64,7 @@ func (c *Call) awaitTurn(now time.Time) bool {
 	if blocked && !notBefore.After(now) && !a.observing {
 		blocked = !a.awaitWake(c, hold{host: h, tenant: v.id(), line: line}, p, budget)
 		now = time.Now()
-		defer p.answer(now)
+		defer p.acknowledge(now)
 	}
 	if blocked && a.event {
 		h.overrun = now
@@ -82,7 +82,7 @@ func (c *Call) awaitTurn(now time.Time) bool {
 // reports whether the line woke it.
 func (a *Attempt) awaitWake(ctx context.Context, at hold, p *place, budget time.Duration) bool {
 	h, now, freshKeys, woken := at.host, time.Now(), 0, make(chan struct{})
-	p.answer(now)
+	p.acknowledge(now)
 	if p.refusals == 0 {
 		freshKeys = 1 + h.lines[at.line].freshKeys(h)
 	}

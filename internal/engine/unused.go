@@ -15,6 +15,7 @@ type unusedSettings struct {
 	alarm   alarm
 }
 
+// matched records that a setting has been used.
 func (u *unusedSettings) matched(name string) {
 	if u.seen == nil {
 		u.seen = map[string]bool{}

@@ -13,20 +13,20 @@ import (
 type visit struct {
 	attempt *Attempt
 	host    *host
-	tenant  upstream.Tenant // in which it took its turn
+	tenant  upstream.Tenant // the tenant and kind with which it took its turn
 	kind    upstream.Kind   // of its calls so far
 	started time.Time       // of its turn
 
 	hasTurn     bool // whether its calls may go, whatever the upstream's state
 	starting    bool // whether it began with a turn, and has made no request yet
 	needed      bool // whether it made a call that was not optional
-	contextless bool // whether it is taken for the call of a reconcile that gave it no context
+	contextless bool // whether it is assumed to come from a reconcile that did not pass its context
 
 	calls, served int
 	counted       int      // calls that spent a quota
 	failing       bool     // whether its latest call was refused or held back
 	refused       bool     // whether the upstream itself has refused one
-	owed          []uint64 // the IDs of the requests that have to be made again, or zero for any that has none
+	toRetry       []uint64 // the IDs of the requests that have to be made again, or zero for any that has none
 	refusal
 	text       string
 	probeAlarm alarm
@@ -51,7 +51,7 @@ func (a *Attempt) visit(h *host, kind upstream.Kind) *visit {
 	return v
 }
 
-// id returns the tenant that the visit has turned out to be.
+// id returns the visit's tenant, with the kind of the calls that it has really made.
 func (v *visit) id() upstream.Tenant {
 	return upstream.Tenant{Name: v.tenant.Name, Credential: v.tenant.Credential, Kind: v.kind}
 }
@@ -74,20 +74,21 @@ func (v *visit) setStarting(starting bool) {
 	v.starting = starting
 }
 
-// owe notes that a request has to be made again. Past a bound it is noted as zero, which no retry removes.
-func (v *visit) owe(id uint64) {
+// markForRetry notes that a request has to be made again.
+// Past 16 requests it is noted as zero, which no served retry removes.
+func (v *visit) markForRetry(id uint64) {
 	const most = 16
-	if len(v.owed) >= most {
+	if len(v.toRetry) >= most {
 		id = 0
 	}
 	v.failing = true
-	if !slices.Contains(v.owed, id) {
-		v.owed = append(v.owed, id)
+	if !slices.Contains(v.toRetry, id) {
+		v.toRetry = append(v.toRetry, id)
 	}
 }
 
-// hint adds what an error says of a refusal that a guard has seen.
-func (v *visit) hint(retryAfter time.Duration, text string) {
+// addDetails adds an error's Retry-After and text to a refusal that a guard has seen.
+func (v *visit) addDetails(retryAfter time.Duration, text string) {
 	if v.refused {
 		v.retryAfter = cmp.Or(v.retryAfter, retryAfter)
 	}
@@ -96,8 +97,8 @@ func (v *visit) hint(retryAfter time.Duration, text string) {
 	}
 }
 
-// refuse counts the attempt's first refusal against the upstream. One that a quota explains, up to a
-// known reset, teaches the upstream nothing more.
+// refuse records a refusal. Only the attempt's first counts towards the breaker and the learned rate,
+// and not even that one if it is explained by a spent quota with a known reset.
 func (v *visit) refuse(now time.Time, retryAfter time.Duration, text string, explained bool) {
 	h, first := v.host, !v.refused
 	h.report.Refusals++
@@ -131,7 +132,8 @@ func (v *visit) reportProbe(now time.Time) {
 	}
 }
 
-// end tells the upstream whether it served the attempt. One that taught it nothing gives its turn back.
+// end tells the upstream whether it served the attempt.
+// A visit that was neither served nor refused gives its turn back.
 func (v *visit) end(now time.Time, unguarded bool) {
 	h := v.host
 	v.probeAlarm.stop()

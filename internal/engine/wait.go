@@ -48,7 +48,7 @@ type waiter struct {
 	served chan struct{}
 }
 
-// serve lets go those who can, and returns when to call it again.
+// serve wakes each waiter whose try succeeds, and returns when to call it again.
 func (l *waitList) serve(now time.Time) (again time.Time) {
 	again = upstream.Never
 	for next := l.Front(); next != nil; {

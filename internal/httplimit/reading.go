@@ -80,7 +80,7 @@ type Reply struct {
 // Refused reports whether the request was turned down for being one too many.
 //
 // Some limiters, such as Flask-Limiter, put Retry-After on every answer, to say
-// when their window ends. So beside a quota with requests left it is not enough.
+// when their window ends. So that header alone is no refusal if a quota has requests left.
 func (r Reply) Refused(now time.Time) bool {
 	wait, hasWait := readRetryAfter(r.Header, now)
 	quotas := readQuotas(r.Header, now)
@@ -92,7 +92,7 @@ func (r Reply) Refused(now time.Time) bool {
 	case r.Status == http.StatusForbidden && len(quotas) > 0:
 		return quotas[0].spent()
 	case r.Status == http.StatusServiceUnavailable:
-		// An outage has nothing to do with the quota, so any other wait is meant.
+		// A Retry-After makes it a refusal, unless it only repeats the reset of a quota with requests left.
 		return hasWait && !slices.ContainsFunc(quotas, func(q Quota) bool {
 			return !q.spent() && q.Exact && (q.Reset-wait).Abs() <= 2*time.Second
 		})

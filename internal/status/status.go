@@ -18,7 +18,7 @@ const (
 type Status struct {
 	// Observing is set while the throttle holds nothing. States and rates are then estimates.
 	Observing bool `json:"observing,omitempty"`
-	// Running is the number of items that hold a slot.
+	// Running is the number of items that are running, over all controllers.
 	Running int `json:"running"`
 	// MaxConcurrent is the cap, or zero.
 	MaxConcurrent int          `json:"maxConcurrent"`
@@ -66,7 +66,7 @@ type Upstream struct {
 	Since time.Time `json:"since,omitzero"`
 	// Until is when the next call or probe may go. It is zero if that is now.
 	Until time.Time `json:"until,omitzero"`
-	// QPS is the lower of the estimated rate and the ceiling, or zero for no limit.
+	// QPS is the lower of the learned rate and the configured one, or zero for no limit.
 	QPS float64 `json:"qps,omitempty"`
 	// Waiting is the number of keys that wait for this upstream.
 	Waiting int `json:"waiting"`

@@ -5,14 +5,14 @@ import (
 	"time"
 )
 
-// keyStrikes is the number of refusals after which a key can answer for them alone.
-const keyStrikes = 4
+// maxCountedRefusals is how many refusals of one key count against an upstream that serves others.
+const maxCountedRefusals = 4
 
-// A Record is what an upstream has done to one key since it last served it.
+// A Record counts the refusals of one key since the upstream last served it.
 type Record struct {
 	Refusals   int
-	Alone      bool   // whether the key answered for the last of them alone
-	servedThen uint64 // the upstream's count at that time
+	Alone      bool   // whether the last of them counted against the key only
+	servedThen uint64 // servedLog.count at that time
 	inRun      bool   // whether the upstream has counted one of them since it last served anything
 }
 
@@ -48,7 +48,7 @@ func (l *servedLog) othersSince(id Tenant, count uint64) bool {
 	return l.another > count || id != l.last && l.count > count
 }
 
-// CountCalls takes the number of calls that an attempt has made with no refusal.
+// CountCalls records the number of calls that an attempt has made with no refusal.
 func (u *Upstream) CountCalls(now time.Time, calls int) {
 	const weight = 0.2 // of one attempt in the average
 	u.calls += max(weight, 1/float64(u.served.count+1)) * (float64(calls) - u.calls)
@@ -65,7 +65,7 @@ func (u *Upstream) LastRefused(id Tenant) bool {
 	return u.tenants[id] != nil && u.tenants[id].lastRefused
 }
 
-// Served takes an attempt that was served.
+// Served records an attempt that was served.
 func (u *Upstream) Served(now, started time.Time, id Tenant) {
 	u.served.add(now, id)
 	u.tenants[id].serve(now, started)
@@ -77,7 +77,7 @@ func (u *Upstream) Served(now, started time.Time, id Tenant) {
 }
 
 // Refused counts a refusal against the scopes that may be at fault. A key or a tenant that is refused
-// again, although others were served in between, answers for it alone.
+// again, although others were served in between, backs off alone and leaves the upstream's breaker as it is.
 func (u *Upstream) Refused(now time.Time, r Refusal, key *Record) {
 	if u.scope == nil {
 		u.scope = u.newScope()
@@ -93,7 +93,7 @@ func (u *Upstream) Refused(now time.Time, r Refusal, key *Record) {
 	first, servedSince := key.Refusals == 1, u.served.count > key.servedThen
 	key.servedThen = u.served.count
 	counted := key.inRun && !servedSince && u.scope.free(now) && t.free(now) // one key that is refused again and again must not open a breaker
-	key.Alone = counted || key.Refusals > keyStrikes && servedSince
+	key.Alone = counted || key.Refusals > maxCountedRefusals && servedSince
 	key.inRun = counted || !key.Alone
 	if key.Alone {
 		return
@@ -118,7 +118,7 @@ func (u *Upstream) Refused(now time.Time, r Refusal, key *Record) {
 	if isolated || othersServed && again || !u.scope.refuse(now, r) {
 		return
 	}
-	// The other replicas wait only for the refusal of a fresh key, since the rest may be bad ones.
+	// A cooldown is shared with other replicas only if a fresh key was refused. The rest may always be refused.
 	if !u.scope.open() || first {
 		u.publish(now, u.scope.open())
 	}

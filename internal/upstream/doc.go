@@ -1,4 +1,5 @@
-// Package upstream is the policy for one upstream: when a key may start, and who answers for a refusal.
+// Package upstream is the policy for one upstream: when a key may start, and whether a refusal counts
+// against the key, its tenant or the whole upstream. Package engine defines the terms.
 //
 // What is learned from refusals is in scope.go and blame.go. What the user or the service declares
 // is in ceiling.go and quota.go. What replicas tell each other is in shared.go.

@@ -8,7 +8,7 @@ import (
 const (
 	// An open scope that nobody has come to probe for this long after its cooldown is closed.
 	abandoned = 30 * time.Second
-	// What is known of a tenant, and a rate that a standby has not used, is kept for this long.
+	// What is known of a tenant, and another replica's rate that has not been used, is kept for this long.
 	shortMemory = 10 * time.Minute
 	quotaMemory = time.Hour
 )
@@ -22,7 +22,7 @@ func (u *Upstream) Expire(now time.Time, waiting map[string]int) {
 		s.standby = s.standby && now.Sub(s.waitEnds) < shortMemory
 	}
 	if u.scope.free(now) {
-		u.heard = News{}
+		u.adopted = News{}
 	}
 	maps.DeleteFunc(u.tenants, func(id Tenant, s *scope) bool {
 		return waiting[id.Name] == 0 && now.Sub(Later(s.turnAt(now, 0), Later(s.refusedAt, s.waitEnds))) > shortMemory

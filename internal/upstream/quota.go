@@ -11,13 +11,13 @@ const (
 	maxQuotas = 10_000 // of all tenants together
 	maxShapes = 256
 
-	// A quota is everybody's when this many tenants have spent it, and its resets are this close.
+	// A quota counts as shared by all tenants when this many have spent it, and their resets are this close.
 	severalTenants, sameReset = 3, 2 * time.Second
 )
 
 // A Request is what tells one kind of request from another.
 type Request struct {
-	// Shape is a number that requests for the same sort of thing share.
+	// Shape is a hash of the method and the type of resource. Requests of one shape spend the same quota.
 	Shape uint64
 	Write bool
 	// Free marks a request that services do not count, such as a HEAD, until one is refused.
@@ -40,8 +40,8 @@ type quotaID struct {
 
 func (id Tenant) quotaID() quotaID { return quotaID{id.Name, id.Quota, id.Credential} }
 
-// A quota is the latest that one tenant has heard. It comes back either all at once, at reset, or
-// one request at a time, each refill.
+// A quota is what the latest response to one tenant announced. It comes back either all at once, at
+// reset, or one request at a time, each refill.
 type quota struct {
 	remaining, limit float64
 	heard, reset     time.Time
@@ -103,7 +103,8 @@ func (u *Upstream) quotaAt(now time.Time, id Tenant, reserve float64, underWay i
 		return time.Time{}
 	}
 	own, c := u.byTenant[id.quotaID()], u.common[id.Quota]
-	// What a tenant has heard itself counts for more than what others have. A reserve leaves no room to find out.
+	// The shared quota applies only to a tenant that has had no response of its own, unless there is a
+	// reserve, which the requests to find out would spend.
 	at := own.readyAt(&u.config, reserve, underWay)
 	if (own == nil || reserve > 0) && c != nil && c.tenants >= severalTenants && now.Before(c.reset) {
 		at = Later(at, c.readyAt(&u.config, reserve, 0))
@@ -126,7 +127,7 @@ func (u *Upstream) Spend(id Tenant, change int) {
 	}
 }
 
-// Announce takes the quota in the answer to a request, which was the nth of its attempt.
+// Announce records the quota in a response. nth is the number of the attempt's requests that have spent a quota.
 func (u *Upstream) Announce(now time.Time, tenant Tenant, r Request, a httplimit.Quota, refused bool, nth int) {
 	if len(u.shapes) >= maxShapes {
 		clear(u.shapes)
@@ -138,7 +139,7 @@ func (u *Upstream) Announce(now time.Time, tenant Tenant, r Request, a httplimit
 	id := quotaID{tenant.Name, a.Name, tenant.Credential}
 	q := u.byTenant[id]
 	if q == nil {
-		q = (&quota{need: 1})
+		q = &quota{need: 1}
 		if len(u.byTenant) < maxQuotas {
 			u.byTenant[id] = q
 		}

@@ -6,14 +6,14 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/pacing"
 )
 
-// News is what one replica tells the others about an upstream's scope. With no cooldown and no rate,
-// it lifts what was told before.
+// News is the cooldown and the learned rate of an upstream, as one replica shares them with the others.
+// With no cooldown and no rate, it cancels what was shared before.
 type News struct {
 	At      time.Time
 	Open    bool
 	Until   time.Time     // when calls may resume
 	QPS     float64       // calls a second, for each replica
-	Horizon time.Duration // of the climb from there
+	Horizon time.Duration // the time in which that rate doubles
 }
 
 // News returns this replica's latest news. Its time is zero if there is none.
@@ -25,7 +25,7 @@ func (u *Upstream) publish(now time.Time, open bool) {
 	if open && u.news.Open && now.Before(u.news.Until.Add(freshGap)) {
 		return
 	}
-	u.news, u.heard = News{At: now, Open: open, Until: now.Add(u.scope.breaker.Cooldown())}, News{}
+	u.news, u.adopted = News{At: now, Open: open, Until: now.Add(u.scope.breaker.Cooldown())}, News{}
 	if p := u.scope.pacer; !u.config.AdaptiveDisabled {
 		u.news.QPS, u.news.Horizon = p.Estimate()*u.calls, p.Horizon()
 	}
@@ -35,12 +35,12 @@ func (u *Upstream) publish(now time.Time, open bool) {
 func (u *Upstream) Adopt(now time.Time, n News) {
 	if !n.Open && n.QPS == 0 {
 		if u.Following() {
-			u.scope, u.heard = nil, News{}
+			u.scope, u.adopted = nil, News{}
 		}
 		return
 	}
 	if n.Open && now.Sub(u.served.at) < freshGap {
-		return // a replica that is refused while this one is served answers for it alone
+		return // this replica is being served, so the refusal concerns only the other
 	}
 	if n.Open && !u.news.Until.After(n.Until.Add(time.Second)) {
 		u.news.At = time.Time{} // replicas that were refused together need to say so only once
@@ -66,11 +66,11 @@ func (u *Upstream) Adopt(now time.Time, n News) {
 	if n.Until.After(now) { // replicas resume at different moments
 		n.Until = n.Until.Add(time.Duration(u.random.Float64() * float64(min(pacing.Gap(s.pacer.Estimate()), freshGap))))
 	}
-	u.heard = n
+	u.adopted = n
 }
 
 // Following reports whether the scope's state is another replica's.
-func (u *Upstream) Following() bool { return !u.heard.At.IsZero() }
+func (u *Upstream) Following() bool { return !u.adopted.At.IsZero() }
 
 // heldUntil returns the end of a cooldown that was adopted. Unlike this replica's own, it binds fresh
 // keys too: after a restart every key is fresh, and the replica that was refused sends the probes.
@@ -78,5 +78,5 @@ func (u *Upstream) heldUntil() time.Time {
 	if u.config.BreakerDisabled {
 		return time.Time{}
 	}
-	return Earlier(u.heard.Until, u.heard.At.Add(u.config.MaxRetryAfter))
+	return Earlier(u.adopted.Until, u.adopted.At.Add(u.config.MaxRetryAfter))
 }

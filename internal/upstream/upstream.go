@@ -17,11 +17,10 @@ type Config struct {
 	BreakerDisabled  bool
 	AdaptiveDisabled bool
 	MinQPS           float64
-	Observe          bool // whether work starts whatever this package says
 }
 
-// threshold returns the number of refusals in a row that open a free scope. Workers that sleep
-// between their client's retries have only one refusal each to give.
+// threshold returns the number of refusals in a row that open a free scope. It is lower with few workers:
+// only an attempt's first refusal counts, and a client's own retries can keep every worker busy for long.
 func (c *Config) threshold(workers int) int {
 	const least = 3
 	if c.Breaker.Threshold > 0 {
@@ -30,7 +29,7 @@ func (c *Config) threshold(workers int) int {
 	return min(defaults.BreakerThreshold, max(workers, least))
 }
 
-// A Tenant is whose work it is, and of what kind. Services limit reads and writes apart, and count
+// A Tenant is a tenant's name and a kind of request. Services limit reads and writes apart, and count
 // only some requests towards a quota, so each kind backs off by itself.
 type Tenant struct {
 	Name string
@@ -70,7 +69,7 @@ type Upstream struct {
 	unlimited ceiling
 	queued    map[Tenant]int
 	quotas
-	news, heard News // this replica's latest, and another's while it is followed
+	news, adopted News // this replica's latest, and another's while it is followed
 }
 
 // New returns an upstream that is free.
@@ -91,7 +90,7 @@ func (u *Upstream) Configure(c Config) {
 
 // Reset forgets what refusals and headers have taught. If keys wait, they start on a quick climb.
 func (u *Upstream) Reset(now time.Time, keysWait bool) {
-	u.scope, u.spentUntil, u.news, u.heard = nil, time.Time{}, News{At: now}, News{}
+	u.scope, u.spentUntil, u.news, u.adopted = nil, time.Time{}, News{At: now}, News{}
 	clear(u.tenants)
 	clear(u.byTenant)
 	clear(u.common)
@@ -121,8 +120,9 @@ func (u *Upstream) Limited(now time.Time) bool {
 	return !u.scope.free(now) || len(u.tenants) > 0 || u.config.Limits != Limits{} || u.QuotaSpent(now)
 }
 
-// Ask returns when work has its turn with a tenant, or with Everyone, by all but the ceilings. freshKeys
-// is zero for a key that has been refused, and otherwise the number of fresh keys that wait.
+// Ask returns the time of the next turn of a tenant, or of Everyone, leaving aside the ceilings. Asking keeps
+// a learned rate in force. freshKeys is zero for a key that has been refused, and otherwise the number of
+// fresh keys that wait.
 func (u *Upstream) Ask(now time.Time, id Tenant, freshKeys int) time.Time {
 	return Later(u.scopeOf(id).ask(now, freshKeys), u.declaredAt(now, id))
 }

@@ -25,8 +25,8 @@ func (s *Sharer) follow(ctx context.Context) {
 	}
 }
 
-// watch follows one watch to its end. A watch begins with the present state, however old that is,
-// so the read before it is what tells an old record from one that has just been written.
+// watch runs one watch to its end. A watch's first event has the present state, however old that is.
+// So the Lease is read first, and only a record that changes afterwards counts as just written.
 func (s *Sharer) watch(ctx context.Context) error {
 	if err := s.read(ctx); err != nil {
 		return err
@@ -78,8 +78,8 @@ func (s *Sharer) gone() {
 	s.exists, s.seen = false, nil
 }
 
-// apply hands the engine the records that have changed. A live one has only just
-// been written, whatever its writer's clock says.
+// apply hands the engine the records that have changed. live says that they came by
+// watch, so they have only just been written, whatever their writer's clock says.
 func (s *Sharer) apply(lease *coordinationv1.Lease, live bool) {
 	records, err := decode(lease.Annotations[annotation])
 	if err != nil {

@@ -20,7 +20,7 @@ const (
 	maxBytes   = 128 << 10
 	maxRecords = 64
 
-	// lifetime is how long a record outlives its hold, if its climb is no longer.
+	// A record expires this long after its cooldown ends, or after twice its Climb if that is longer.
 	lifetime = 10 * time.Minute
 	// maxSkew is how far off another replica's clock can be, and still be believed.
 	maxSkew = time.Hour
@@ -33,8 +33,8 @@ type state struct {
 	Upstreams map[string]record `json:"upstreams"`
 }
 
-// record is the latest refusal by one upstream. Its hold is relative, so that
-// replicas that hear of it at once need not agree on the time.
+// record is the stored form of [upstream.News]. Hold is the cooldown in seconds from At, so that
+// replicas need not agree on the time. Climb is the seconds in which the rate doubles.
 type record struct {
 	At    time.Time `json:"at"`
 	By    string    `json:"by"`
@@ -44,7 +44,7 @@ type record struct {
 	Climb float64   `json:"climbSeconds"`
 }
 
-// recordOf returns the news as of a time, with only the hold that is left then.
+// recordOf returns the record to write at a time, with the part of the cooldown that is left then.
 func recordOf(n upstream.News, by string, at time.Time) record {
 	hold := max(n.Until.Sub(at), 0)
 	return record{

@@ -13,7 +13,7 @@ import (
 // requestTimeout bounds each call to the API server, and so the wait in New.
 const requestTimeout = 5 * time.Second
 
-// retries doubles up to a minute, with its jitter. Each loop takes a copy.
+// retries is the backoff after a failed request. It doubles up to a minute, jitter included. Each loop takes a copy.
 var retries = wait.Backoff{Duration: time.Second / 2, Factor: 2, Jitter: 1, Cap: time.Minute / 2, Steps: math.MaxInt}
 
 // sleep reports whether the time passed before ctx ended.

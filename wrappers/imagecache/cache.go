@@ -23,8 +23,8 @@ type Cache[T any] struct {
 	weigh func(T) int // may be nil
 
 	parsed  *otter.Cache[string, query]      // by spelling, since parsing costs more than the rest of a hit
-	values  *otter.Cache[key, entry[T]]      // with a resolver, these are by digest and for everyone,
-	digests *otter.Cache[key, entry[string]] // and these say which of them a secret may have
+	values  *otter.Cache[key, entry[T]]      // with a resolver, these are by digest and shared by all secrets
+	digests *otter.Cache[key, entry[string]] // the resolver's answers, which say what digest a secret may read
 	calls   *otter.Cache[key, *call[T]]      // those in progress, and those that failed a moment ago
 
 	lookups  map[string]prometheus.Counter // by result; empty with no Throttle
@@ -81,8 +81,8 @@ func (c *Cache[T]) Lookup(ctx context.Context, image string, pullSecret []byte) 
 }
 
 func (c *Cache[T]) lookup(ctx context.Context, image string, secret []byte) (none T, result string, err error) {
-	if c.open.Err() != nil {
-		return none, "error", context.Cause(c.open)
+	if c.lifetime.Err() != nil {
+		return none, "error", context.Cause(c.lifetime)
 	}
 	q, err := c.newQuery(image, secret)
 	if err != nil {

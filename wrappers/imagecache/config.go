@@ -29,8 +29,8 @@ type config struct {
 	log      logr.Logger
 	invalid  error // every fault in the options
 
-	open context.Context // ends with the reason why every lookup fails: bad options, or Close
-	stop context.CancelCauseFunc
+	lifetime context.Context // ends with the reason why every lookup fails: bad options, or Close
+	stop     context.CancelCauseFunc
 
 	capacity   int // of the values, in entries or in weight
 	maxRecords int // of every other table
@@ -47,7 +47,7 @@ func newConfig(t *throttle.Throttle, name string, opts []Option) *config {
 		c.engine = engine.Of(t)
 		c.log = c.engine.Log
 	}
-	c.open, c.stop = context.WithCancelCause(context.Background())
+	c.lifetime, c.stop = context.WithCancelCause(context.Background())
 	c.capacity = c.settings().Size
 	c.maxRecords = recordsPerValue * min(max(c.capacity, defaults.CacheSize), math.MaxInt32/recordsPerValue)
 	for _, o := range opts {

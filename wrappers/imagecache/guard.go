@@ -17,7 +17,7 @@ func ask[V any](ctx context.Context, c *config, q query, f func(context.Context)
 	ctx, cancel := context.WithTimeoutCause(ctx, c.settings().FetchTimeout,
 		c.wrap(fmt.Errorf("no answer within the fetch timeout: %w", context.DeadlineExceeded)))
 	defer cancel()
-	defer context.AfterFunc(c.open, cancel)()
+	defer context.AfterFunc(c.lifetime, cancel)()
 
 	var value V
 	// The timeout ends the call from inside the guard, which can then still say
@@ -34,8 +34,8 @@ func ask[V any](ctx context.Context, c *config, q query, f func(context.Context)
 		refusedBy, err = c.engine.Try(ctx, q.upstream, guarded)
 	}
 	switch {
-	case c.open.Err() != nil:
-		return value, &failure{err: context.Cause(c.open)}
+	case c.lifetime.Err() != nil:
+		return value, &failure{err: context.Cause(c.lifetime)}
 	case errors.Is(err, errPanic):
 		return value, &failure{err: err, refusedBy: refusedBy}
 	case err != nil:
@@ -72,8 +72,8 @@ func untilDone[V any](ctx context.Context, c *config, q query, f func(context.Co
 }
 
 // requeueIfThrottled makes the key of the reconcile in ctx run again after a refusal.
-// A lookup that ran out of time may have been waiting on one without hearing of it,
-// so at a registry that has refused or is limited, that counts too.
+// A lookup that timed out may have been waiting for a rate limit, so at a registry
+// that has refused calls or is limited, a timeout counts too.
 func (c *config) requeueIfThrottled(ctx context.Context, upstream string, f *failure) {
 	throttles := func(u throttle.UpstreamStatus) bool { return u.Name == upstream && (u.Refusals > 0 || u.QPS > 0) }
 	switch {

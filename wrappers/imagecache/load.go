@@ -10,8 +10,8 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
-// maxStaleWait is how long a call may keep back a stale value. After that it
-// goes on in the background, so that a registry that hangs does not stop the workers.
+// maxStaleWait is how long a lookup that has a stale value waits for a fresh one. The fetch
+// then goes on in the background, so that a registry that hangs does not stop the workers.
 const maxStaleWait = 5 * time.Second
 
 var errSlow = errors.New("the registry is slow")
@@ -52,7 +52,7 @@ func (c *Cache[T]) load(ctx context.Context, q query, hasStale bool) (none T, _ 
 			if shared.failure == nil || shared.by == q.credential {
 				return shared.value, shared.failure
 			}
-			k = q.ownKey() // the failure may be due to another's secret, and its text is theirs
+			k = q.ownKey() // the call used another secret, which may be why it failed and may be in its error
 		case <-tooSlow:
 			return none, &failure{err: errSlow, allowsStale: true}
 		case <-ctx.Done():

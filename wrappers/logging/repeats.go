@@ -68,7 +68,7 @@ func (r *repeats) isQuiet(c cause, now time.Time) bool {
 }
 
 // remember notes a cause that is written in full. With no room left, it forgets
-// those that have no count, so that one-off errors cannot crowd out a storm.
+// those that have no count, so that one-off errors cannot crowd out those that repeat.
 func (r *repeats) remember(c cause, now time.Time) {
 	if len(r.lastSeen) == maxCauses {
 		maps.DeleteFunc(r.lastSeen, func(c cause, _ time.Time) bool { return r.counts[c] == nil })

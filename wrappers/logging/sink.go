@@ -14,7 +14,7 @@ type sink struct {
 	*target
 	parent *sink
 	values []any  // pairs of a string key and a value that cannot change
-	room   [6]any // spares values an allocation for the lists that controller-runtime passes
+	room   [6]any // backs values, which saves an allocation for the lists that controller-runtime passes
 
 	// cached is the result of writer. The pointer is weak, so that a burst of lines
 	// shares one encoder and a kept context pins none.
