@@ -2,9 +2,6 @@ package throttle
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"maps"
 	"math"
 	"regexp"
 	"slices"
@@ -16,30 +13,6 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
-
-// validate returns every fault of the options.
-func (o *Options) validate() error {
-	var faults []error
-	for _, s := range o.settings() {
-		if err := s.check(); err != nil {
-			faults = append(faults, s.fault(s.flag(), s.format(), err))
-		}
-	}
-	if shortest, longest := o.BreakerMinCooldown, o.BreakerMaxCooldown; longest > 0 && shortest > longest {
-		faults = append(faults, fmt.Errorf(
-			"throttle-breaker-min-cooldown: bad value %q: must not be above throttle-breaker-max-cooldown, which is %q (for example 1s and 5m)",
-			formatDuration(shortest), formatDuration(longest)))
-	}
-	if o.Burst > 0 && o.QPS == 0 {
-		faults = append(faults, errors.New("throttle-burst has no effect without throttle-qps (for example 10 and 2.5)"))
-	}
-	for _, name := range slices.Sorted(maps.Keys(o.Upstreams)) {
-		if u := o.Upstreams[name]; u.Burst > 0 && u.QPS == 0 {
-			faults = append(faults, fmt.Errorf("throttle-upstream: burst of %s has no effect without qps (for example quay.io:qps=5,burst=10)", quote(name)))
-		}
-	}
-	return errors.Join(faults...)
-}
 
 // resolve fills in the defaults of valid options, and shares no memory with them.
 func (o *Options) resolve() *engine.Settings {
@@ -91,10 +64,15 @@ func (o *Options) controller(override ControllerOptions) engine.ControllerSettin
 }
 
 // upstreams returns the entries in the order in which they are tried: exact names, and then the
-// patterns that spell out the most. Of two spellings of one host, the entry with the lower qps is used.
+// patterns that spell out the most.
 func (o *Options) upstreams() (entries []engine.UpstreamEntry) {
+	byHost := map[string]upstream.Limits{}
 	for name, limits := range o.Upstreams {
-		entry := engine.UpstreamEntry{Limits: upstream.Limits(limits), Name: names.Host(name)}
+		host := names.Host(name)
+		byHost[host] = stricter(byHost[host], upstream.Limits(limits))
+	}
+	for name, limits := range byHost {
+		entry := engine.UpstreamEntry{Limits: limits, Name: name}
 		if strings.Contains(name, "*") {
 			// A pattern with no port matches a host on any.
 			entry.Pattern = regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(entry.Name), `\*`, ".+") + `(:\d+)?$`)
@@ -108,38 +86,21 @@ func (o *Options) upstreams() (entries []engine.UpstreamEntry) {
 		return len(e.Name) - strings.Count(e.Name, "*")
 	}
 	slices.SortFunc(entries, func(a, b engine.UpstreamEntry) int {
-		return cmp.Or(cmp.Compare(specificity(b), specificity(a)), cmp.Compare(a.Name, b.Name),
-			cmp.Compare(cmp.Or(a.QPS, math.Inf(1)), cmp.Or(b.QPS, math.Inf(1))))
+		return cmp.Or(cmp.Compare(specificity(b), specificity(a)), cmp.Compare(a.Name, b.Name))
 	})
 	return entries
 }
 
-// fixed returns the values that only a restart can change, by setting.
-func (o *Options) fixed() map[string]string {
-	values := map[string]string{}
-	for _, s := range o.settings() {
-		if s.restart {
-			values[s.flag()] = cmp.Or(s.format(), s.fallback)
-		}
+// stricter joins the limits that were given for two spellings of one host, so that both hold.
+func stricter(a, b upstream.Limits) upstream.Limits {
+	return upstream.Limits{
+		QPS:         lower(a.QPS, b.QPS),
+		Burst:       lower(a.Burst, b.Burst),
+		MaxInFlight: lower(a.MaxInFlight, b.MaxInFlight),
+		TenantQPS:   lower(a.TenantQPS, b.TenantQPS),
+		Reserve:     max(a.Reserve, b.Reserve),
 	}
-	for name, c := range o.Controllers {
-		if c.Workers != 0 {
-			values["workers of "+quote(name)+" in throttle-controller"] = counts.format(c.Workers)
-		}
-	}
-	return values
 }
 
-// changed returns an error that names each fixed value that differs.
-func changed(before, after map[string]string) error {
-	all := maps.Clone(before)
-	maps.Copy(all, after)
-	var faults []error
-	for _, name := range slices.Sorted(maps.Keys(all)) {
-		if before[name] != after[name] {
-			faults = append(faults, fmt.Errorf("%s: cannot change from %s to %s without a restart",
-				name, cmp.Or(before[name], "unset"), cmp.Or(after[name], "unset")))
-		}
-	}
-	return errors.Join(faults...)
-}
+// lower returns the lower of two limits, where zero is none.
+func lower[N int | float64](a, b N) N { return min(cmp.Or(a, b), cmp.Or(b, a)) }

@@ -2,7 +2,6 @@ package throttle
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
@@ -86,20 +85,4 @@ func (s setting) variable() string {
 // fault describes a bad value, under the name by which it was given.
 func (s setting) fault(as, value string, cause error) error {
 	return fmt.Errorf("%s: bad value %s: %w (for example %s)", as, quote(value), cause, s.example)
-}
-
-var (
-	userinfo = regexp.MustCompile(`(//)\S*@|(^|[\s,;=])[^\s,;=:]*:\S*@`)
-	query    = regexp.MustCompile(`\?[\w.-]+=\S*`)
-)
-
-// quote shows the start of a user's text, as text, without a URL's credentials.
-func quote(text string) string {
-	const most = 200
-	text = userinfo.ReplaceAllString(text[:min(len(text), maxText)], "$1$2***@")
-	text = query.ReplaceAllString(text, "?***")
-	if len(text) > most {
-		return fmt.Sprintf("%q...", text[:most])
-	}
-	return fmt.Sprintf("%q", text)
 }

@@ -344,3 +344,13 @@ func TestAReadIsNotParkedForEverBehindItsTenantsWrites(t *testing.T) {
 		r.finishes(t, "ns/", 24*time.Hour)
 	})
 }
+
+func TestLimitsForTwoSpellingsOfOneHostBothHold(t *testing.T) {
+	limits := map[string]throttle.UpstreamOptions{apiHost: {QPS: 1000}, apiHost + ":443": {MaxInFlight: 1}}
+	once(t, throttle.Options{Upstreams: limits}, func(t *testing.T, r *rig) {
+		r.start("c", 10, r.call).add(keys(10, "k")...)
+		r.finishes(t, "k", time.Minute)
+		shortest, _ := gaps(r.reached("k"))
+		between(t, "gap between calls", shortest, 50*time.Millisecond, time.Second)
+	})
+}

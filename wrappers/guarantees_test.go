@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/reconcilethrottle/reconcile-throttle/breaker"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 )
@@ -353,4 +354,17 @@ func TestATimeoutWithNoRefusalChangesNothing(t *testing.T) {
 		return reconcile.Result{}, nil
 	}))
 	equal(t, "result", must(wrapped.Reconcile(t.Context(), "k")), reconcile.Result{})
+}
+
+func TestAMatcherThatPanicsKeepsNoSlot(t *testing.T) {
+	o := throttle.Options{MaxConcurrent: 1, BreakerMatcher: func(error) breaker.Signal { panic("a fault in the matcher") }}
+	each(t, []setup{{onReconciler, viaDo}, {onController, viaDo}}, o, func(t *testing.T, r *rig) {
+		r.start("c", 1, func(ctx context.Context, key string) error {
+			if key == "bad" {
+				return reconcile.TerminalError(errors.New("broken"))
+			}
+			return r.call(ctx, key)
+		}).add("bad", "good")
+		r.finishes(t, "good", time.Second)
+	})
 }

@@ -29,7 +29,7 @@ func TestASpentQuotaHoldsOnlyItsTenant(t *testing.T) {
 		tenant := only(t, r.Status().Tenants)
 		equal(t, "tenant", tenant.Name+" "+tenant.Cause, "spent quota")
 		r.finishes(t, "spent/", 31*time.Minute)
-		equal(t, "429s", len(r.refused("")), 0)
+		equal(t, "429s, of the request that shows the quota to be enforced", len(r.refused("")), 1)
 	})
 }
 
@@ -66,12 +66,13 @@ func TestAQuotaWithNoResetHoldsKeysUntilTheNextRequestIsBack(t *testing.T) {
 
 func TestRequestsThatASpentQuotaDoesNotCountStayFree(t *testing.T) {
 	type service struct {
-		policy policy
-		method string
+		policy  policy
+		method  string
+		counted int
 	}
 	cases(t, map[string]service{
-		"HEADs":            {emptyHub, http.MethodHead},
-		"another resource": {quota("search", 1, time.Hour).under("/search", quota("core", 5000, time.Hour)), http.MethodGet},
+		"HEADs":            {emptyHub, http.MethodHead, 1},
+		"another resource": {quota("search", 1, time.Hour).under("/search", quota("core", 5000, time.Hour)), http.MethodGet, 2},
 	}, func(t *testing.T, c service) {
 		once(t, defaults, func(t *testing.T, r *rig) {
 			r.follow(c.policy)
@@ -83,7 +84,7 @@ func TestRequestsThatASpentQuotaDoesNotCountStayFree(t *testing.T) {
 				return r.send(request(ctx, c.method, apiHost, key))
 			}).add(keys(40, "free")...)
 			r.finishes(t, "free", 5*time.Second)
-			equal(t, "calls that the quota counts", len(r.reached("/search")), 1)
+			equal(t, "calls that the quota counts, with any that tests it", len(r.reached("/search")), c.counted)
 		})
 	})
 }
@@ -179,5 +180,14 @@ func TestOneLargeKeyDoesNotMakeAQuotaLookSpent(t *testing.T) {
 		l.add(keys(3, "small")...)
 		pass(12 * time.Hour)
 		r.finishes(t, "small", time.Minute)
+	})
+}
+
+func TestAQuotaThatIsNotEnforcedHoldsNothing(t *testing.T) {
+	once(t, defaults, func(t *testing.T, r *rig) {
+		announced := quota("core", 20, time.Hour)
+		r.follow(func(c call) reply { return reply{header: announced(c).header} })
+		r.start("c", 1, r.call).add(keys(100, "k")...)
+		r.finishes(t, "k", 20*time.Second)
 	})
 }

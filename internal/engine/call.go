@@ -123,6 +123,7 @@ func (c *Call) End(answer Answer) (innerRefused bool) {
 	case answer.Reached && c.inner == 0:
 		v.served++
 		v.host.outside.set(0, time.Time{}) // a served call ends the Retry-After that all calls of Do share
+		v.resendServed = v.resendServed || v.resends > 0
 		v.failing, v.resends, v.answered, v.gap = false, 0, now, c.nextGap(v.gap)
 		v.toRetry = slices.DeleteFunc(v.toRetry, func(id uint64) bool { return c.request.Identical && id == c.request.ID })
 		if v.host.Refuses(now, v.id()) && !a.ended {

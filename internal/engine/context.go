@@ -32,21 +32,3 @@ func linkOf(ctx context.Context) link {
 func Optional(ctx context.Context) context.Context {
 	return &link{Context: ctx, attempt: linkOf(ctx).attempt, optional: true}
 }
-
-// Note takes an error that the reconciler will not return, and reports whether the key runs again for it.
-func Note(ctx context.Context, err error) bool {
-	a := linkOf(ctx).attempt
-	if a == nil || a.c == nil {
-		return false
-	}
-	r := a.e.resultOf(err)
-	now := a.e.lock()
-	defer a.e.unlock()
-	if !r.Throttled || a.ended {
-		return false
-	}
-	a.attribute(now, r)
-	a.noted = true
-	a.willRequeue = !a.observing
-	return a.willRequeue
-}

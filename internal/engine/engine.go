@@ -65,8 +65,11 @@ func (e *Engine) Seed(seed uint64) { e.random = rand.New(rand.NewPCG(seed, 0)) }
 // Settings returns the settings in force.
 func (e *Engine) Settings() *Settings { return e.settings.Load() }
 
-// Classify recognises throttling, with the user's matchers.
-func (e *Engine) Classify(err error) breaker.Signal { return e.Settings().Classifier.Classify(err) }
+// Classify recognises throttling, with the user's matchers. An error that makes one panic is an ordinary error.
+func (e *Engine) Classify(err error) (s breaker.Signal) {
+	e.contain(func() { s = e.Settings().Classifier.Classify(err) })
+	return s
+}
 
 // Configure puts settings in force, also for the keys that are waiting.
 func (e *Engine) Configure(s *Settings) {

@@ -23,7 +23,7 @@ func (h *history) addPartial(v *visit) {
 	if v.served == 0 || !v.failing || !v.refused {
 		return
 	}
-	if v.resends > 0 {
+	if v.resends > 0 && !v.resendServed {
 		// Resending did not help, so the key may always be refused. Resending blocks a worker, so each
 		// time it takes more attempts before the key counts as long work again.
 		h.partial = -h.tries

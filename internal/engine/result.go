@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -96,4 +97,22 @@ func (a *Attempt) end(now time.Time) {
 	for _, v := range a.visits {
 		v.end(now, succeeded && !v.host.guarded[a.c.name])
 	}
+}
+
+// Note takes an error that the reconciler will not return, and reports whether the key runs again for it.
+func Note(ctx context.Context, err error) bool {
+	a := linkOf(ctx).attempt
+	if a == nil || a.c == nil {
+		return false
+	}
+	r := a.e.resultOf(err)
+	now := a.e.lock()
+	defer a.e.unlock()
+	if !r.Throttled || a.ended {
+		return false
+	}
+	a.attribute(now, r)
+	a.noted = true
+	a.willRequeue = !a.observing
+	return a.willRequeue
 }

@@ -29,7 +29,7 @@ func (e *Engine) Status() (s status.Status) {
 			continue
 		}
 		if len(s.Controllers) == 0 || s.Controllers[len(s.Controllers)-1].Name != c.name {
-			s.Controllers = append(s.Controllers, status.Controller{Name: c.name, WouldHaveHeld: maps.Clone(c.observed)})
+			s.Controllers = append(s.Controllers, status.Controller{Name: c.name, WouldHaveHeld: map[string]uint64{}})
 		}
 		c.describe(now, &s.Controllers[len(s.Controllers)-1])
 		for element, n := c.alone.Front(), 0; element != nil && n < maxKeys; element, n = element.Next(), n+1 {
@@ -57,6 +57,9 @@ func (c *controller) describe(now time.Time, s *status.Controller) {
 	s.Running += c.running.Len()
 	s.Waiting += c.waiting()
 	s.BackingOff += c.alone.Len()
+	for reason, n := range c.observed {
+		s.WouldHaveHeld[reason] += n
+	}
 	// The reason is that of the key which is nearest to its start, so later ones win here.
 	explain := func(why string, h *host, until time.Time) {
 		s.Reason, s.Upstream, s.Until = why, "", upstream.Ahead(now, until)

@@ -66,10 +66,11 @@ func (c *Call) awaitTurn(now time.Time) bool {
 		now = time.Now()
 		defer p.acknowledge(now)
 	}
+	testsQuota := a.place.probe && h.QuotaUntested(v.id())
 	if blocked && a.event {
 		h.overrun = now
 	}
-	if !v.hasTurn && !a.observing && (notBefore.After(now) || blocked && h.Refuses(now, v.id())) {
+	if !v.hasTurn && !a.observing && (notBefore.After(now) || blocked && !testsQuota && h.Refuses(now, v.id())) {
 		return false
 	}
 	if !v.hasTurn || v.failing { // or a parallel call of the attempt has got one

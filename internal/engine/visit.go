@@ -31,10 +31,11 @@ type visit struct {
 	text       string
 	probeAlarm alarm
 
-	gap        time.Duration // between its calls, for long work
-	answered   time.Time
-	resends    int  // since a call was served
-	resendable bool // whether its latest request can be sent again
+	gap          time.Duration // between its calls, for long work
+	answered     time.Time
+	resends      int  // since a call was served
+	resendServed bool // whether any request was served when it was sent again
+	resendable   bool // whether its latest request can be sent again
 }
 
 // visit returns the attempt's visit to an upstream, and makes one if it has none.

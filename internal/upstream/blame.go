@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"math"
 	"time"
 )
 
@@ -46,18 +45,6 @@ func (l *servedLog) add(now time.Time, id Tenant) {
 
 func (l *servedLog) othersSince(id Tenant, count uint64) bool {
 	return l.another > count || id != l.last && l.count > count
-}
-
-// CountCalls records the number of calls that an attempt has made with no refusal.
-func (u *Upstream) CountCalls(now time.Time, calls int) {
-	const weight = 0.2 // of one attempt in the average
-	u.calls += max(weight, 1/float64(u.served.count+1)) * (float64(calls) - u.calls)
-	u.counted = now
-}
-
-// ServesMore reports whether reconciles have got through since a time, and usually make more calls than this.
-func (u *Upstream) ServesMore(calls int, since time.Time) bool {
-	return u.counted.After(since) && math.Round(u.calls) > float64(calls)
 }
 
 // LastRefused reports whether a tenant has been refused, and not served since.

@@ -115,6 +115,13 @@ func (u *Upstream) quotaAt(now time.Time, id Tenant, reserve float64, underWay i
 // Spent reports whether the upstream has said that a tenant has nothing left.
 func (u *Upstream) Spent(now time.Time, id Tenant) bool { return u.quotaAt(now, id, 0, 0).After(now) }
 
+// QuotaUntested reports whether a tenant's quota has a reset, and has not refused a request yet. Some
+// services announce a quota and do not enforce it, which one request shows.
+func (u *Upstream) QuotaUntested(id Tenant) bool {
+	q := u.byTenant[id.quotaID()]
+	return q != nil && !q.enforced && !q.reset.IsZero()
+}
+
 // Reserved reports whether a tenant has to wait only to leave the user's reserve unspent.
 func (u *Upstream) Reserved(now time.Time, id Tenant) bool {
 	return !u.Spent(now, id) && u.quotaAt(now, id, u.config.Reserve, 0).After(now)

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"math"
 	"math/rand/v2"
 	"time"
 
@@ -171,4 +172,16 @@ func (u *Upstream) GiveBack(now, started time.Time, id Tenant, sentNothing bool)
 			u.ceiling(now, id).starts.Refund(now)
 		}
 	}
+}
+
+// CountCalls records the number of calls that an attempt has made with no refusal.
+func (u *Upstream) CountCalls(now time.Time, calls int) {
+	const weight = 0.2 // of one attempt in the average
+	u.calls += max(weight, 1/float64(u.served.count+1)) * (float64(calls) - u.calls)
+	u.counted = now
+}
+
+// ServesMore reports whether reconciles have got through since a time, and usually make more calls than this.
+func (u *Upstream) ServesMore(calls int, since time.Time) bool {
+	return u.counted.After(since) && math.Round(u.calls) > float64(calls)
 }
