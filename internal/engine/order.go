@@ -25,7 +25,8 @@ func (l *line) next(now time.Time) (*place, time.Time) {
 		return l.quotaProbe(now, at)
 	}
 	keys, open := l.fresh, h.Open(l.id)
-	if fresh.After(now) || !open && !refused.After(now) && l.refused[0].before(l.fresh[0]) {
+	// A flow probes with a fresh key if it has one, but that does not take another flow's turn.
+	if fresh.After(now) || !refused.After(now) && l.refused[0].before(l.fresh[0]) && (!open || l.refused[0].flow != l.fresh[0].flow) {
 		keys = l.refused
 	}
 	if open {
