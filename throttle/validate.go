@@ -22,7 +22,7 @@ func (o *Options) validate() error {
 			formatDuration(shortest), formatDuration(longest)))
 	}
 	if o.Burst > 0 && o.QPS == 0 {
-		faults = append(faults, errors.New("throttle-burst has no effect without throttle-qps (for example 10 and 2.5)"))
+		faults = append(faults, errors.New("throttle-burst has no effect without throttle-qps (for example throttle-qps=2.5 with throttle-burst=10)"))
 	}
 	for _, name := range slices.Sorted(maps.Keys(o.Upstreams)) {
 		if u := o.Upstreams[name]; u.Burst > 0 && u.QPS == 0 {

@@ -26,14 +26,14 @@ func main() {
 }
 
 func run() error {
-	var opts throttle.Options // the zero value works
-	opts.BindFlags(flag.CommandLine)
+	var throttleOpts throttle.Options // the zero value works
+	throttleOpts.BindFlags(flag.CommandLine)
 	flag.Parse()
-	if err := opts.LoadEnv(); err != nil {
+	if err := throttleOpts.LoadEnv(); err != nil {
 		return err
 	}
-	ctrl.SetLogger(logging.New(opts)) // or keep your own
-	t, err := throttle.New(opts)      // one for the process
+	ctrl.SetLogger(logging.New(throttleOpts)) // or keep your own
+	t, err := throttle.New(throttleOpts)      // one for the process
 	if err != nil {
 		return err
 	}
