@@ -61,6 +61,8 @@ func TestObserveCountsRefusalsAndHoldsNothing(t *testing.T) {
 		equal(t, "waiting_items", metric(r.registry, "waiting_items", "a"), 0)
 		between(t, "observed_holds_total", metric(r.registry, "observed_holds_total", "a"), 1, float64(refusals))
 		between(t, "lines that speak of estimates", r.logged("estimates"), 1, r.logged(`"level"=`))
+		equal(t, "lines that say what would be sent", r.logged("only probes would be sent"), 1)
+		equal(t, "lines that claim a hold", r.logged("only probes are sent"), 0)
 	})
 }
 
