@@ -25,8 +25,7 @@ func (l *line) next(now time.Time) (*place, time.Time) {
 		return l.quotaProbe(now, at)
 	}
 	keys, open := l.fresh, h.Open(l.id)
-	// A flow probes with a fresh key if it has one, but that does not take another flow's turn.
-	if fresh.After(now) || !refused.After(now) && l.refused[0].before(l.fresh[0]) && (!open || l.refused[0].flow != l.fresh[0].flow) {
+	if fresh.After(now) || !open && !refused.After(now) && l.refused[0].before(l.fresh[0]) {
 		keys = l.refused
 	}
 	if open {

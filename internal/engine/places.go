@@ -42,13 +42,10 @@ func (p *place) before(other *place) bool {
 // places implements heap.Interface.
 type places []*place
 
-// draw returns one at random among those that have been refused least, of a bounded number.
-func (h places) draw(random *rand.Rand) *place {
-	const most = 128
-	first := random.IntN(len(h))
-	best := h[first]
-	for i := 1; i < min(len(h), most) && best.refusals > 0; i++ {
-		if p := h[(first+i)%len(h)]; p.refusals < best.refusals {
+// draw picks a few at random, and returns the one that has been refused least.
+func (h places) draw(random *rand.Rand) (best *place) {
+	for range 16 {
+		if p := h[random.IntN(len(h))]; best == nil || p.refusals < best.refusals {
 			best = p
 		}
 	}
