@@ -165,14 +165,18 @@ func (q *queue[T]) Done(item T) {
 
 func (q *queue[T]) Len() int { return q.TypedRateLimitingInterface.Len() + q.gate.Waiting() }
 
-// ShutDown reaches the inner queue only once, since a priority queue panics the second time.
 func (q *queue[T]) ShutDown() {
-	q.gate.Close()
 	if q.ordered == nil {
+		q.gate.Close()
 		q.TypedRateLimitingInterface.ShutDown()
-	} else if !q.ShuttingDown() {
+		return
+	}
+	// A priority queue panics at a second ShutDown. Up to controller-runtime v0.24 it can also hang
+	// if ShutDown races a Get, so it is closed before the gate wakes the workers that wait.
+	if !q.ShuttingDown() {
 		q.stopping.Do(q.ordered.ShutDown)
 	}
+	q.gate.Close()
 }
 
 func (q *queue[T]) ShutDownWithDrain() {

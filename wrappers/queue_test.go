@@ -2,6 +2,7 @@ package wrappers_test
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -115,6 +116,43 @@ func TestAClassicQueueServesItsBacklogAfterShutDown(t *testing.T) {
 		l.add(keys(10, "k")...)
 		l.stop()
 		equal(t, "keys left", r.left("k"), 0)
+	})
+}
+
+// lateShutDown counts the Gets that arrive while its ShutDown is about to begin.
+type lateShutDown struct {
+	priorityqueue.PriorityQueue[string]
+	gets atomic.Int32
+	late int32
+}
+
+func (q *lateShutDown) GetWithPriority() (key string, priority int, shutdown bool) {
+	q.gets.Add(1)
+	return q.PriorityQueue.GetWithPriority()
+}
+
+func (q *lateShutDown) ShutDown() {
+	before := q.gets.Load()
+	pass(0)
+	q.late = q.gets.Load() - before
+	q.PriorityQueue.ShutDown()
+}
+
+// Up to controller-runtime v0.24, such a Get can hang the queue.
+func TestShutDownSendsNoWaitingWorkerIntoAPriorityQueueThatIsStillOpen(t *testing.T) {
+	cases(t, map[string]throttle.Options{
+		"the pause": {Pause: time.Hour},
+		"qps":       {QPS: 0.001},
+		"the cap":   {MaxConcurrent: 1},
+	}, func(t *testing.T, o throttle.Options) {
+		once(t, o, func(t *testing.T, r *rig) {
+			inner := &lateShutDown{PriorityQueue: priorityqueue.New[string]("")}
+			l := r.serve(wrappers.Queue[string](r.Throttle, "q", inner), 5, takes(time.Minute))
+			l.add(keys(50, "k")...)
+			pass(time.Second)
+			l.ShutDown()
+			equal(t, "Gets that raced ShutDown", inner.late, 0)
+		})
 	})
 }
 

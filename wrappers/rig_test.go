@@ -221,12 +221,17 @@ func (r *rig) end(x *run, err error) {
 
 // control runs a real controller with the options as they are.
 func (r *rig) control(name string, o controller.TypedOptions[string]) *loop {
+	ctx, cancel := context.WithCancel(context.Background())
+	inner := o.Reconciler
+	o.Reconciler = reconcile.TypedFunc[string](func(own context.Context, key string) (reconcile.Result, error) {
+		defer yieldToShutDown(ctx)
+		return inner.Reconcile(own, key)
+	})
 	c, made := must(controller.NewTypedUnmanaged(name, o)), make(chan queue, 1)
 	must(0, c.Watch(source.TypedFunc[string](func(_ context.Context, q queue) error {
 		made <- q
 		return nil
 	})))
-	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { must(0, c.Start(ctx)) })
 	return r.newLoop(<-made, cancel, &running)
@@ -236,6 +241,7 @@ func (r *rig) control(name string, o controller.TypedOptions[string]) *loop {
 func (r *rig) serve(q wrappers.ReportingQueue[string], workers int, w work) *loop {
 	ctx, cancel := context.WithCancel(context.Background())
 	process := func(key string) {
+		defer yieldToShutDown(ctx)
 		defer q.Done(key)
 		defer func() {
 			if recover() != nil {
@@ -263,10 +269,18 @@ func (r *rig) serve(q wrappers.ReportingQueue[string], workers int, w work) *loo
 	return r.newLoop(q, func() { cancel(); q.ShutDown() }, &running)
 }
 
+// yieldToShutDown keeps a cancelled worker from its next Get until the queue is shut down.
+// Up to controller-runtime v0.24, a priority queue can hang if the two race.
+func yieldToShutDown(ctx context.Context) {
+	if ctx.Err() != nil {
+		time.Sleep(time.Nanosecond)
+	}
+}
+
 func (r *rig) newLoop(q queue, shutDown func(), running *sync.WaitGroup) *loop {
 	synctest.Wait()
 	l := &loop{queue: q, rig: r, stop: sync.OnceFunc(func() {
-		synctest.Wait() // up to controller-runtime v0.24, a priority queue can hang if ShutDown races a Get
+		synctest.Wait() // no Get may be under way; see yieldToShutDown
 		shutDown()
 		running.Wait()
 	})}
