@@ -146,7 +146,11 @@ func (f *fleet) start(readOnly bool) *replica {
 			}
 		})
 	}
-	r.queue, r.stop = <-queue, func() { cancel(); running.Wait() }
+	r.queue, r.stop = <-queue, func() {
+		synctest.Wait() // up to controller-runtime v0.24, a priority queue can hang if ShutDown races a Get
+		cancel()
+		running.Wait()
+	}
 	f.replicas = append(f.replicas, r)
 	return r
 }
