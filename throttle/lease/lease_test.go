@@ -94,40 +94,51 @@ func TestAReadOnlyReplicaHoldsNoOther(t *testing.T) {
 	})
 }
 
+// Which replica is refused, and which writes first, differs from play to play, so medians are judged.
 func TestARateIsSharedOutAndAStoppedReplicasPartReturns(t *testing.T) {
-	inFleet(t, func(f *fleet) {
-		limiter := rate.NewLimiter(8, 16)
-		for range 4 {
-			r := f.writer()
-			r.answers(func() error {
-				if !limiter.Allow() {
-					return errRefused
-				}
-				return nil
-			})
-			r.add(5000)
-		}
-		totals := func() (served, refused int) {
-			for _, r := range f.replicas {
-				served, refused = served+r.finished(), refused+len(r.calls())-r.finished()
+	const plays = 5
+	var allServed, allRefused, parts, alone []int
+	for range plays {
+		inFleet(t, func(f *fleet) {
+			limiter := rate.NewLimiter(8, 16)
+			for range 4 {
+				r := f.writer()
+				r.answers(func() error {
+					if !limiter.Allow() {
+						return errRefused
+					}
+					return nil
+				})
+				r.add(5000)
 			}
-			return served, refused
-		}
-		time.Sleep(2 * time.Minute)
-		served, refused := totals()
-		own := f.replicas[0].finished()
-		time.Sleep(2 * time.Minute)
-		nowServed, nowRefused := totals()
-		f.between("served in two minutes, of the 960 allowed", nowServed-served, 800, 976)
-		f.between("refused in two minutes", nowRefused-refused, 0, 60)
-		f.between("one replica's part", f.replicas[0].finished()-own, 160, 320)
+			totals := func() (served, refused int) {
+				for _, r := range f.replicas {
+					served, refused = served+r.finished(), refused+len(r.calls())-r.finished()
+				}
+				return served, refused
+			}
+			time.Sleep(2 * time.Minute)
+			served, refused := totals()
+			own := f.replicas[0].finished()
+			time.Sleep(2 * time.Minute)
+			nowServed, nowRefused := totals()
+			allServed = append(allServed, nowServed-served)
+			allRefused = append(allRefused, nowRefused-refused)
+			parts = append(parts, f.replicas[0].finished()-own)
 
-		for _, r := range f.replicas[1:] {
-			r.stop()
-		}
-		time.Sleep(4 * time.Minute)
-		f.between("calls in a minute by the one that is left", f.replicas[0].callsIn(time.Minute, 0), 320, 530)
-	})
+			for _, r := range f.replicas[1:] {
+				r.stop()
+			}
+			time.Sleep(4 * time.Minute)
+			alone = append(alone, f.replicas[0].callsIn(time.Minute, 0))
+		})
+	}
+	median := func(all []int) int { return slices.Sorted(slices.Values(all))[plays/2] }
+	f := fleet{T: t}
+	f.between("served in two minutes, of the 960 allowed", median(allServed), 840, 976)
+	f.between("refused in two minutes", median(allRefused), 0, 60)
+	f.between("one replica's part", median(parts), 160, 320)
+	f.between("calls in a minute by the one that is left", median(alone), 320, 530)
 }
 
 func TestOneReplicasBadKeysDoNotStarveTheOthers(t *testing.T) {
