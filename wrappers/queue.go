@@ -165,16 +165,13 @@ func (q *queue[T]) Done(item T) {
 
 func (q *queue[T]) Len() int { return q.TypedRateLimitingInterface.Len() + q.gate.Waiting() }
 
+// ShutDown closes the inner queue before the gate wakes the workers that wait. Up to
+// controller-runtime v0.24, a priority queue can hang if ShutDown races a Get.
 func (q *queue[T]) ShutDown() {
 	if q.ordered == nil {
-		q.gate.Close()
 		q.TypedRateLimitingInterface.ShutDown()
-		return
-	}
-	// A priority queue panics at a second ShutDown. Up to controller-runtime v0.24 it can also hang
-	// if ShutDown races a Get, so it is closed before the gate wakes the workers that wait.
-	if !q.ShuttingDown() {
-		q.stopping.Do(q.ordered.ShutDown)
+	} else if !q.ShuttingDown() {
+		q.stopping.Do(q.ordered.ShutDown) // a priority queue panics the second time
 	}
 	q.gate.Close()
 }
