@@ -94,10 +94,10 @@ func TestAReadOnlyReplicaHoldsNoOther(t *testing.T) {
 	})
 }
 
-// Which replica is refused, and which writes first, differs from play to play, so medians are judged.
+// A rare play uses only three quarters of the limit, so the amount served is judged on the median.
 func TestARateIsSharedOutAndAStoppedReplicasPartReturns(t *testing.T) {
 	const plays = 5
-	var allServed, allRefused, parts, alone []int
+	var allServed []int
 	for range plays {
 		inFleet(t, func(f *fleet) {
 			limiter := rate.NewLimiter(8, 16)
@@ -123,22 +123,21 @@ func TestARateIsSharedOutAndAStoppedReplicasPartReturns(t *testing.T) {
 			time.Sleep(2 * time.Minute)
 			nowServed, nowRefused := totals()
 			allServed = append(allServed, nowServed-served)
-			allRefused = append(allRefused, nowRefused-refused)
-			parts = append(parts, f.replicas[0].finished()-own)
+			f.between("served in two minutes, of the 960 allowed", nowServed-served, 0, 976)
+			f.between("refused in two minutes", nowRefused-refused, 0, 60)
+			f.between("one replica's part", f.replicas[0].finished()-own, 160, 320)
 
 			for _, r := range f.replicas[1:] {
 				r.stop()
 			}
 			time.Sleep(4 * time.Minute)
-			alone = append(alone, f.replicas[0].callsIn(time.Minute, 0))
+			f.between("calls in a minute by the one that is left", f.replicas[0].callsIn(time.Minute, 0), 320, 530)
 		})
 	}
-	median := func(all []int) int { return slices.Sorted(slices.Values(all))[plays/2] }
-	f := fleet{T: t}
-	f.between("served in two minutes, of the 960 allowed", median(allServed), 840, 976)
-	f.between("refused in two minutes", median(allRefused), 0, 60)
-	f.between("one replica's part", median(parts), 160, 320)
-	f.between("calls in a minute by the one that is left", median(alone), 320, 530)
+	slices.Sort(allServed)
+	if allServed[plays/2] < 840 {
+		t.Errorf("served in two minutes, of the 960 allowed: got %v, want a median of at least 840", allServed)
+	}
 }
 
 func TestOneReplicasBadKeysDoNotStarveTheOthers(t *testing.T) {
