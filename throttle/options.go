@@ -35,6 +35,16 @@ type Options struct {
 	// ErrorBackoff is the first delay after an ordinary error, in place of the
 	// workqueue's own. It doubles with each further error, up to 1000s.
 	ErrorBackoff time.Duration
+	// CancelContext cancels a reconcile's context when the reconcile returns, or at Done for a
+	// queue, which ends the goroutines that wait for it. Leave it off if a reconciler starts
+	// work on its context that has to go on, such as a watch.
+	CancelContext bool
+	// RequeueJitter spreads each RequeueAfter by up to this share either way, from 0 to under 1.
+	// In a flag or a variable it is a percentage, such as 10%.
+	RequeueJitter float64
+	// RequeueLowPriority gives each RequeueAfter controller-runtime's low priority, unless the
+	// reconciler has set one, so that events go first.
+	RequeueLowPriority bool
 	// Controllers holds overrides, by the name given to the wrapper.
 	Controllers map[string]ControllerOptions
 	// Upstreams holds known limits, by name, host or pattern. In a pattern such as
@@ -101,7 +111,8 @@ type Options struct {
 	unknown []string // variables that name no setting, for New or Update to log
 }
 
-// ControllerOptions overrides [Options] for one controller. Zero inherits.
+// ControllerOptions overrides [Options] for one controller. Zero inherits. In a flag or a
+// variable, a switch that is given as false is off even if it is on for the process.
 type ControllerOptions struct {
 	Workers      int
 	Pause        time.Duration
@@ -110,6 +121,13 @@ type ControllerOptions struct {
 	// Upstream is the name that the controller's throttling errors count against if no
 	// Transport, Do or cache has seen them. Without one, controllers share "default".
 	Upstream string
+
+	CancelContext      bool
+	RequeueJitter      float64
+	RequeueLowPriority bool
+
+	// Whether a flag or a variable gave the switch as false, which the field alone cannot say.
+	cancelContextOff, requeueLowPriorityOff bool
 }
 
 // UpstreamOptions are the known limits of one upstream. A lower rate is still learned.

@@ -17,8 +17,32 @@ var controllerOverrides = overrides(plainNames.check, func(c *ControllerOptions)
 		"min-interval":  durations.at(&c.MinInterval),
 		"error-backoff": durations.at(&c.ErrorBackoff),
 		"upstream":      plainNames.at(&c.Upstream),
+
+		"cancel-context":       overridingSwitch(&c.CancelContext, &c.cancelContextOff),
+		"requeue-jitter":       shares.at(&c.RequeueJitter),
+		"requeue-low-priority": overridingSwitch(&c.RequeueLowPriority, &c.requeueLowPriorityOff),
 	}
 })
+
+// overridingSwitch is a switch that also records in off that it was given as false.
+func overridingSwitch(on, off *bool) value {
+	plain := switches.at(on)
+	v := plain
+	v.set = func(text string) error {
+		if err := plain.set(text); err != nil {
+			return err
+		}
+		*off = !*on
+		return nil
+	}
+	v.format = func() string {
+		if *off {
+			return switches.format(*on)
+		}
+		return plain.format()
+	}
+	return v
+}
 
 var upstreamCeilings = overrides(checkPattern, func(u *UpstreamOptions) map[string]value {
 	return map[string]value{

@@ -60,7 +60,19 @@ func (o *Options) controller(override ControllerOptions) engine.ControllerSettin
 		MinInterval:  cmp.Or(override.MinInterval, o.MinInterval),
 		ErrorBackoff: cmp.Or(override.ErrorBackoff, o.ErrorBackoff),
 		Upstream:     names.Upstream(override.Upstream),
+
+		CancelContext:      switchedOn(o.CancelContext, override.CancelContext, override.cancelContextOff),
+		RequeueJitter:      cmp.Or(override.RequeueJitter, o.RequeueJitter),
+		RequeueLowPriority: switchedOn(o.RequeueLowPriority, override.RequeueLowPriority, override.requeueLowPriorityOff),
 	}
+}
+
+// switchedOn returns a controller's switch, which is the process's unless it was turned on or off.
+func switchedOn(process, on, off bool) bool {
+	if on {
+		return true
+	}
+	return process && !off
 }
 
 // upstreams returns the entries in the order in which they are tried: exact names, and then the

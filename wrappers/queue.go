@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/leak"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
@@ -42,11 +43,13 @@ func wrapQueue[T comparable](t *throttle.Throttle, name string, workers int, q w
 		}
 		return bareQueue[T]{TypedRateLimitingInterface: q}
 	}
-	if gate := gateOf(q); gate != nil && gate.Engine() == engine.Of(t) {
-		gate.Rename(name)
+	contexts := engine.NewContexts[T](engine.Of(t), name)
+	if w := wrapped(q); w != nil && w.gate.Engine() == engine.Of(t) {
+		w.gate.Rename(name)
+		w.contexts = contexts
 		return q.(ReportingQueue[T])
 	}
-	w := &queue[T]{TypedRateLimitingInterface: q, ordered: ordered, name: name}
+	w := &queue[T]{TypedRateLimitingInterface: q, ordered: ordered, name: name, contexts: contexts}
 	w.gate = engine.NewGate(engine.Of(t), name, workers, hooks(opts), w.addBack)
 	if ordered != nil {
 		return &priorityQueue[T]{w}
@@ -57,21 +60,24 @@ func wrapQueue[T comparable](t *throttle.Throttle, name string, workers int, q w
 // ItemContext returns the context to use for an item of a [Queue], between Get and Done. With
 // it, [Transport], [throttle.Throttle.Do], [throttle.Note] and the image cache know whose call
 // they see, as they do in a reconcile: a refusal holds that item alone, and brings it back even
-// if the error is swallowed. For any other queue or item, it returns ctx.
+// if the error is swallowed. With cancel-context it is cancelled at Done. For any other queue or
+// item, it returns ctx.
 func ItemContext[T comparable](ctx context.Context, q workqueue.TypedRateLimitingInterface[T], item T) context.Context {
-	if gate := gateOf(q); gate != nil {
-		return gate.Context(ctx, item)
+	if w := wrapped(q); w != nil {
+		if linked, running := w.gate.Context(ctx, item); running {
+			return w.contexts.BeginItem(linked, item)
+		}
 	}
 	return ctx
 }
 
-// gateOf returns the gate of a queue that is wrapped already.
-func gateOf[T comparable](q workqueue.TypedRateLimitingInterface[T]) *engine.Gate[T] {
+// wrapped returns q as the wrapper that it is already, or nil.
+func wrapped[T comparable](q workqueue.TypedRateLimitingInterface[T]) *queue[T] {
 	switch q := q.(type) {
 	case *queue[T]:
-		return q.gate
+		return q
 	case *priorityQueue[T]:
-		return q.gate
+		return q.queue
 	}
 	return nil
 }
@@ -83,6 +89,8 @@ type queue[T comparable] struct {
 	ordered priorityqueue.PriorityQueue[T] // the inner queue, if it has priorities
 	gate    *engine.Gate[T]
 	name    string
+
+	contexts *leak.Contexts[T]
 
 	reported       atomic.Bool
 	warn, stopping sync.Once
@@ -151,6 +159,7 @@ func (q *queue[T]) AddAfter(item T, after time.Duration) {
 }
 
 func (q *queue[T]) Done(item T) {
+	q.contexts.Done(item)
 	known, reported := q.gate.Done(item)
 	if !known {
 		return

@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/leak"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
@@ -33,12 +34,13 @@ func wrapReconciler[R comparable](t *throttle.Throttle, name string, r reconcile
 	if t == nil || r == nil {
 		return r
 	}
-	return &reconciler[R]{gate: engine.NewGate(engine.Of(t), name, 0, hooks(opts), nil), next: r}
+	return &reconciler[R]{gate: engine.NewGate(engine.Of(t), name, 0, hooks(opts), nil), contexts: engine.NewContexts[R](engine.Of(t), name), next: r}
 }
 
 type reconciler[R comparable] struct {
-	gate *engine.Gate[R]
-	next reconcile.TypedReconciler[R]
+	gate     *engine.Gate[R]
+	contexts *leak.Contexts[R]
+	next     reconcile.TypedReconciler[R]
 }
 
 var errTerminal = reconcile.TerminalError(nil)
@@ -60,7 +62,9 @@ func (r *reconciler[R]) Reconcile(ctx context.Context, req R) (reconcile.Result,
 			r.gate.Leave(run, req, engine.Outcome{Panicked: true})
 		}
 	}()
-	result, err := r.next.Reconcile(run.Context, req)
+	inner, ending := r.contexts.Begin(run.Context, req)
+	defer ending.End()
+	result, err := r.next.Reconcile(inner, req)
 	terminal := err != nil && errors.Is(err, errTerminal)
 	returned = true
 	retry, handled := r.gate.Leave(run, req, engine.Outcome{Err: err, Terminal: terminal})

@@ -9,6 +9,7 @@ import (
 	"github.com/go-logr/logr"
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/leak"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/metrics"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/status"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
@@ -22,6 +23,7 @@ type Engine struct {
 
 	onChange func(status.Upstream) // may be nil
 	settings atomic.Pointer[Settings]
+	leaks    leak.Finder
 
 	mu          sync.Mutex
 	random      *rand.Rand
@@ -41,6 +43,7 @@ type Engine struct {
 // New returns an engine. onChange may be nil.
 func New(s *Settings, log logr.Logger, m *metrics.Metrics, onChange func(status.Upstream)) *Engine {
 	e := &Engine{Log: log, Metrics: m, onChange: onChange, hosts: map[string]*host{}}
+	e.leaks.Log = log
 	e.Seed(rand.Uint64())
 	e.Configure(s)
 	metrics.Watch(m, e)

@@ -20,13 +20,13 @@ func (g *Gate[K]) current(key K) *Attempt {
 }
 
 // Context returns ctx with the running attempt of a key, if it has one.
-func (g *Gate[K]) Context(ctx context.Context, key K) context.Context {
+func (g *Gate[K]) Context(ctx context.Context, key K) (_ context.Context, running bool) {
 	g.e.lock()
 	defer g.e.unlock()
 	if a := g.current(key); a != nil {
-		return &link{Context: ctx, attempt: a}
+		return &link{Context: ctx, attempt: a}, true
 	}
-	return ctx
+	return ctx, false
 }
 
 // Report takes a key's result, and returns whether that is a refusal which needs no further handling.

@@ -32,6 +32,10 @@ type ControllerSettings struct {
 	MinInterval  time.Duration
 	ErrorBackoff time.Duration
 	Upstream     string
+
+	CancelContext      bool
+	RequeueJitter      float64 // a share, from 0 to under 1
+	RequeueLowPriority bool
 }
 
 // An UpstreamEntry gives limits to each upstream that it matches.

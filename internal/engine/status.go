@@ -29,7 +29,7 @@ func (e *Engine) Status() (s status.Status) {
 			continue
 		}
 		if len(s.Controllers) == 0 || s.Controllers[len(s.Controllers)-1].Name != c.name {
-			s.Controllers = append(s.Controllers, status.Controller{Name: c.name, WouldHaveHeld: map[string]uint64{}})
+			s.Controllers = append(s.Controllers, status.Controller{Name: c.name, LiveContexts: e.leaks.Live(c.name), WouldHaveHeld: map[string]uint64{}})
 		}
 		c.describe(now, &s.Controllers[len(s.Controllers)-1])
 		for element, n := c.alone.Front(), 0; element != nil && n < maxKeys; element, n = element.Next(), n+1 {

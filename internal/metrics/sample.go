@@ -34,6 +34,7 @@ var (
 	backingOff = gauge("backing_off_items", "controller", sum, "Waiting keys that are refused while others are served.")
 	oldest     = gauge("oldest_waiting_seconds", "controller", math.Max, "How long the oldest waiting key has waited.")
 	longest    = gauge("longest_running_seconds", "controller", math.Max, "How long the oldest running item has run.")
+	contexts   = gauge("live_contexts", "controller", sum, "Contexts of finished reconciles that are still in memory. An estimate. If it keeps growing, the reconciler leaks.")
 	tenants    = gauge("backing_off_tenants", "upstream", sum, "Tenants that are held or paced alone while others are served.")
 	quotaSpent = gauge("quota_spent", "upstream", math.Max, "1 while the upstream's headers say that a quota is spent.")
 	quotaLeft  = gauge("quota_remaining", "upstream", math.Min, "Requests left of the quota that the upstream announces, for the tenant that has the fewest.")
@@ -44,7 +45,7 @@ var (
 	noContext  = counter("calls_without_context_total", "Guarded calls that came with no reconcile's context.", "upstream")
 	observed   = counter("observed_holds_total", "Starts that would have waited if the throttle did not only observe. An estimate.", "controller", "reason")
 
-	families = []*family{running, waiting, backingOff, oldest, longest, tenants, quotaSpent, quotaLeft, open, allowed, refusals, trips, noContext, observed}
+	families = []*family{running, waiting, backingOff, oldest, longest, contexts, tenants, quotaSpent, quotaLeft, open, allowed, refusals, trips, noContext, observed}
 )
 
 type series struct {
@@ -73,6 +74,7 @@ func (s sample) addStatus(all status.Status) {
 		s.add(backingOff, float64(c.BackingOff), c.Name)
 		s.add(oldest, age(c.WaitingSince), c.Name)
 		s.add(longest, age(c.RunningSince), c.Name)
+		s.add(contexts, float64(c.LiveContexts), c.Name)
 		for reason, n := range c.WouldHaveHeld {
 			s.add(observed, float64(n), c.Name, reason)
 		}

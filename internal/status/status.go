@@ -54,6 +54,9 @@ type Controller struct {
 	Until time.Time `json:"until,omitzero"`
 	// RunningSince is when the oldest running item started.
 	RunningSince time.Time `json:"runningSince,omitzero"`
+	// LiveContexts estimates how many contexts of finished reconciles are still in memory.
+	// If it keeps growing, the reconciler leaks.
+	LiveContexts int `json:"liveContexts,omitempty"`
 	// WouldHaveHeld counts, by reason, the starts that would have waited if the throttle did not only observe.
 	WouldHaveHeld map[string]uint64 `json:"wouldHaveHeld,omitempty"`
 }
