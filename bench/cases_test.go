@@ -18,6 +18,8 @@ type Object struct {
 	At      float64 // when its event arrives
 	Calls   int     // in a row, in one reconcile
 	Untimed bool    // whether a run's time leaves it out
+	Polls   int     // further reconciles, each due Every after the last good one
+	Every   float64
 }
 
 type edit func(i int, o *Object)
@@ -90,6 +92,14 @@ var Rows = []Case{
 	row("half-the-tenants", 0, fleet(800, 2, tenantsOf(20), untimed(0, 400)), badKeys(0, 400, 900)),
 	row("slow-tenant", 0, fleet(1500, 3, tenantsOf(300), untimed(0, 300)), perTenant(limit(1, 10), func(t int) bool { return t == 0 })),
 	row("flood", 0, slices.Concat(fleet(1500, 3, untimed(0, 1500)), fleet(20, 3, tenant(1), arriving(60, 10))), limit(10, 20)),
+	row("told-an-hour", 3615, fleet(1000, 1), func() Server {
+		return func(c Call) (bool, float64) { return c.T >= 3600, 3600 - c.T }
+	}),
+	row("slow-refill", 7200, fleet(10, 2), mute(drained(bucket(flat(60.0/21600), 100, 0)))),
+	row("stray", 0, slices.Concat(fleet(10, 1, untimed(0, 10)), fleet(1, 1, arriving(10800, 0))), all(badKeys(0, 10, 0), once(10))),
+	row("bad-then-work", 0, slices.Concat(fleet(20, 1, untimed(0, 20)), fleet(500, 1, arriving(3600, 0))), badKeys(0, 20, 0)),
+	row("edit-behind-backlog", 0, slices.Concat(fleet(1500, 3, untimed(0, 1500)), fleet(20, 3, arriving(60, 10))), limit(10, 20)),
+	row("steady", 0, fleet(4000, 2, arriving(0, 0.16)), limit(10, 20)),
 	row("blip", 0, fleet(3750, 3), until(3)),
 	row("blip-then-work", 0, slices.Concat(fleet(30, 3, untimed(0, 30)), fleet(1500, 3, arriving(120, 0))), until(20)),
 }

@@ -6,6 +6,7 @@
 //
 //	go test -run '^$' -bench 'Rows/./(Controller|Transport)'
 //	go test -run '^$' -bench Sweep -first 1000 -draws 100 -v
+//	go test -run '^$' -bench 'Sweep/(mix|latecomers)/Transport' -v
 //	go test -run Replay -replay mix-1042 -setup Transport
 //
 // A seed fixes every delay and the library's jitter. It does not fix the order of goroutines

@@ -173,3 +173,60 @@ func Mix(number uint64) Case {
 	}
 	return d.done(servers...)
 }
+
+// Tight draws a long backlog on a bucket with next to no burst, where a refusal is often followed by a success.
+func Tight(number uint64) Case {
+	d := newDraw(number)
+	d.calls, d.Work = d.count(1, 3), 0.005
+	d.Objects = fleet(2000, d.calls)
+	rate := min(d.between(1, 50), float64(d.Workers)/d.Latency/2)
+	burst := float64(d.calls * d.count(1, 4))
+	d.Floor = 2000 * float64(d.calls) / rate
+	d.words = nil
+	d.say("2000x%d, %d workers, %.0f ms; %.3g/s, burst %.0f", d.calls, d.Workers, d.Latency*1000, rate, burst)
+	return d.done(bucket(flat(rate), burst, 0))
+}
+
+// Pollers draws a fleet that polls up to five times as often as one limit allows. Its floor is the time
+// in which the limit admits each object once, so an even share of the limit takes less than that.
+func Pollers(number uint64) Case {
+	d := newDraw(number)
+	d.Objects = d.Objects[:d.count(5, len(d.Objects))]
+	d.Floor = max(d.between(30, 600), 4*d.service())
+	server, _ := d.limit(d.Floor)
+	every := d.Floor * d.between(0.2, 1)
+	for i := range d.Objects {
+		d.Objects[i].Polls, d.Objects[i].Every = 10, every
+	}
+	d.say("%d of them poll each %.0f s", len(d.Objects), every)
+	return d.done(server)
+}
+
+// Latecomers draws a backlog in trouble, which is not timed, and objects that arrive later and do not
+// share the trouble. The backlog has a limit of its own, or some of it is always refused.
+func Latecomers(number uint64) Case {
+	d := newDraw(number)
+	n, span := len(d.Objects), max(d.between(120, 1200), 4*d.service())
+	var trouble func() Server
+	from := span * d.between(0.05, 0.4)
+	if d.chance(0.6) {
+		trouble, _ = d.limit(span)
+	} else {
+		count := d.count(1, n/2)
+		trouble, from = badKeys(0, count, d.between(5, 3600)), d.between(10, 4*3600)
+		d.say("%d bad keys", count)
+	}
+	for i := range d.Objects {
+		d.Objects[i].Untimed = true
+	}
+	count, gap, ownTenant := d.count(1, 300), d.between(0.01, 5), d.chance(0.5)
+	for i := range count {
+		o := Object{At: from + gap*float64(i), Calls: d.calls, Tenant: d.IntN(d.tenants)}
+		if ownTenant {
+			o.Tenant = d.tenants
+		}
+		d.Objects = append(d.Objects, o)
+	}
+	d.say("%d more from %.0f s, one each %.2f s, own tenant %t", count, from, gap, ownTenant)
+	return d.done(onlyFor(n, trouble))
+}

@@ -42,15 +42,19 @@ func BenchmarkPeers(b *testing.B) {
 	}
 }
 
+// BenchmarkUntuned plays the sweep's random limits with the peers that need no knowledge of a limit.
+func BenchmarkUntuned(b *testing.B) { limits.report(b, slices.Concat(library, untuned)) }
+
+var untuned = []setUp{
+	stock,
+	backoff,
+	{"crossplane-runtime", withCrossplane},
+	{"gobreaker", withGobreaker},
+	{"failsafe-go", withFailsafe},
+}
+
 func (row peerRow) peers() []setUp {
-	return []setUp{
-		stock,
-		backoff,
-		{"crossplane-runtime", withCrossplane},
-		{"gobreaker", withGobreaker},
-		{"failsafe-go", withFailsafe},
-		{"told-the-limit", row.withLimiter},
-	}
+	return slices.Concat(untuned, []setUp{{"told-the-limit", row.withLimiter}})
 }
 
 // withCrossplane has the defaults of a Crossplane provider.

@@ -12,8 +12,10 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/bench/internal/sim"
 )
 
+const caseNames = "a row's name, limit-N, tight-N, pollers-N, mix-N or latecomers-N"
+
 var (
-	replayCase  = flag.String("replay", "", "the case that TestReplay plays: a row's name, limit-N or mix-N")
+	replayCase  = flag.String("replay", "", "the case that TestReplay plays: "+caseNames)
 	replaySetUp = flag.String("setup", "Controller", "the replay's set-up: Controller, Transport, stock or backoff")
 	replaySeed  = flag.Uint64("seed", 0, "the replay's seed; the sweep uses 0, and the rows 0 to 4")
 )
@@ -37,17 +39,15 @@ func TestReplay(t *testing.T) {
 }
 
 func findCase(t *testing.T, name string) (c Case, patience float64) {
-	var number uint64
-	if _, err := fmt.Sscanf(name, "limit-%d", &number); err == nil {
-		c = Limit(number)
-		return c, limitPatience(c)
-	}
-	if _, err := fmt.Sscanf(name, "mix-%d", &number); err == nil {
-		c = Mix(number)
-		return c, mixPatience(c)
+	for _, k := range kinds {
+		var number uint64
+		if _, err := fmt.Sscanf(name, k.name+"-%d", &number); err == nil {
+			c = k.draw(number)
+			return c, drawPatience(c)
+		}
 	}
 	if !slices.ContainsFunc(Rows, func(c Case) bool { return c.Name == name }) {
-		t.Fatalf("-replay is %q, want a row's name, limit-N or mix-N", name)
+		t.Fatalf("-replay is %q, want %s", name, caseNames)
 	}
 	c = rowNamed(name)
 	return c, rowPatience(c)

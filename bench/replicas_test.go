@@ -52,7 +52,7 @@ func playReplicas(c Case, share bool, seed uint64) (r replicasResult) {
 			}
 			options = append(options, throttled(w, t, w))
 		}
-		r.result = w.run(limitPatience(c), options...)
+		r.result = w.run(drawPatience(c), options...)
 		cancel()
 		sharers.Wait()
 		r.writes = server.writes

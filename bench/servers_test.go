@@ -139,3 +139,39 @@ func mute(maker func() Server) func() Server {
 
 // limit is a plain token bucket with no Retry-After.
 func limit(rate, burst float64) func() Server { return mute(bucket(flat(rate), burst, 0)) }
+
+// onlyFor applies a limit to the first n objects.
+func onlyFor(n int, maker func() Server) func() Server {
+	return func() Server {
+		s := maker()
+		return func(c Call) (bool, float64) {
+			if c.Object >= n {
+				return true, 0
+			}
+			return s(c)
+		}
+	}
+}
+
+// drained starts a limit with nothing left.
+func drained(maker func() Server) func() Server {
+	return func() Server {
+		s := maker()
+		for ok := true; ok; {
+			ok, _ = s(Call{})
+		}
+		return s
+	}
+}
+
+// once refuses one object's first call.
+func once(object int) func() Server {
+	return func() Server {
+		seen := false
+		return func(c Call) (bool, float64) {
+			first := c.Object == object && !seen
+			seen = seen || first
+			return !first, 0
+		}
+	}
+}

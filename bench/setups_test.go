@@ -63,9 +63,10 @@ func wrap(t *throttle.Throttle, o controller.Options, r reconcile.Reconciler) co
 }
 
 // without plays a case with no library, and returns the better of stock and backoff.
-func without(c Case, seed uint64, patience float64) result {
-	best := play(c, stock, seed, patience)
-	if r := play(c, backoff, seed, best.took); r.took < best.took {
+// Each has an hour after the last event, and stops once its time is sure to be enough or more.
+func without(c Case, seed uint64, enough float64) result {
+	best := playUpTo(c, stock, seed, hour, enough)
+	if r := playUpTo(c, backoff, seed, hour, best.took); r.took < best.took {
 		return r
 	}
 	return best

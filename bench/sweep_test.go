@@ -11,122 +11,140 @@ import (
 
 var (
 	firstDraw = flag.Uint64("first", 0, "the number of the sweep's first draw")
-	drawCount = flag.Uint64("draws", 600, "how many limits the sweep draws, and how many mixes")
+	drawCount = flag.Uint64("draws", 600, "how many limits and how many mixes the sweep draws; it draws fewer of the other kinds")
 )
 
 // The units of a sweep's figures.
 const (
-	medianTime     = "median-time/floor"
-	ninetiethTime  = "p90-time/floor"
-	medianRefusals = "median-refusals/object"
-	harmless       = "%-mixes-harmless"
+	medianTime        = "median-time/floor"
+	ninetiethTime     = "p90-time/floor"
+	medianRefusals    = "median-refusals/reconcile"
+	ninetiethRefusals = "p90-refusals/reconcile"
+	notDone           = "%-not-done"
+	harmless          = "%-harmless"
+	ninetiethHarm     = "p90-harm"
+	ninetyNinthHarm   = "p99-harm"
 )
 
-// The library is harmless on a mix if it takes at most harmFactor times as long as doing without, plus harmSlack seconds.
-const harmFactor, harmSlack = 1.5, 10
-
-func limitPatience(c Case) float64 { return 20 * c.Floor }
-
-// mixPatience lasts until an hour after the last event, even for the first object.
-func mixPatience(c Case) float64 {
-	last := 0.0
-	for _, o := range c.Objects {
-		last = max(last, o.At)
-	}
-	return last + hour
+// A kind is one way to draw cases, and to judge a set-up on them.
+type kind struct {
+	name   string
+	draw   func(number uint64) Case
+	rarity uint64 // the sweep draws one case of this kind for so many limits
+	judge  func([]*drawn, setUp) sim.Figures
 }
 
-// BenchmarkSweep plays random limits and random mixes. With -v it prints a line for each.
+var (
+	limits = kind{"limit", Limit, 1, pace}
+	kinds  = []kind{
+		limits,
+		{"tight", Tight, 10, pace},
+		{"pollers", Pollers, 6, pace},
+		{"mix", Mix, 1, harm(ninetyNinthHarm, 0.99)},
+		{"latecomers", Latecomers, 3, harm(ninetiethHarm, 0.9)},
+	}
+)
+
+// drawn is one case of a sweep.
+type drawn struct {
+	Case
+	id       string // as -replay takes it
+	baseline baseline
+}
+
+// cases draws the kind's part of a sweep of n limits.
+func (k kind) cases(first, n uint64) []*drawn {
+	return sim.Parallel(max(1, n/k.rarity), func(i uint64) *drawn {
+		return &drawn{Case: k.draw(first + i), id: fmt.Sprint(k.name, "-", first+i)}
+	})
+}
+
+func drawPatience(c Case) float64 {
+	if c.Floor == 0 {
+		return hour
+	}
+	return 20 * c.Floor * float64(1+c.Objects[0].Polls)
+}
+
+func playAll(cases []*drawn, s setUp) []result {
+	return sim.Parallel(uint64(len(cases)), func(i uint64) result { return play(cases[i].Case, s, 0, drawPatience(cases[i].Case)) })
+}
+
+// BenchmarkSweep plays random cases, as Sweep/KIND/SETUP. With -v it prints a line for each.
 func BenchmarkSweep(b *testing.B) {
+	for _, k := range kinds {
+		b.Run(k.name, func(b *testing.B) { k.report(b, library) })
+	}
+}
+
+func (k kind) report(b *testing.B, setUps []setUp) {
 	if *drawCount == 0 {
 		b.Fatal("-draws must be at least 1")
 	}
-	for i, figures := range sweep(*firstDraw, *drawCount) {
-		sim.Report(b, library[i].name, func() sim.Figures { return figures })
+	cases := k.cases(*firstDraw, *drawCount)
+	for _, s := range setUps {
+		sim.Report(b, s.name, func() sim.Figures { return k.judge(cases, s) })
 	}
 }
 
-// TestSweepSample guards the averages on a few draws. The bounds are wider than the targets,
-// because a small sample strays from the whole sweep and its runs differ a little.
+// sampleBounds are wider than the targets, because a small sample strays from the whole sweep and its runs differ a little.
+var sampleBounds = map[string]struct{ most, least sim.Figures }{
+	"limit":      {most: sim.Figures{medianTime: 1.35, ninetiethTime: 2.3, medianRefusals: 0.9}},
+	"tight":      {most: sim.Figures{medianTime: 1.3, ninetiethRefusals: 0.4}},
+	"pollers":    {most: sim.Figures{medianTime: 4, medianRefusals: 0.9}},
+	"mix":        {most: sim.Figures{ninetyNinthHarm: 60}, least: sim.Figures{harmless: 88}},
+	"latecomers": {most: sim.Figures{ninetiethHarm: 100}, least: sim.Figures{harmless: 30}},
+}
+
+// TestSweepSample guards the averages on a few draws.
 func TestSweepSample(t *testing.T) {
 	const first, draws = 0, 150
-	for i, f := range sweep(first, draws) {
-		t.Logf("%s: %v", library[i].name, f)
-		if f[medianTime] > 1.35 || f[ninetiethTime] > 2.3 || f[medianRefusals] > 0.9 || f[harmless] < 88 {
-			t.Errorf("%s: %v", library[i].name, f)
+	for _, k := range kinds {
+		cases, bounds := k.cases(first, draws), sampleBounds[k.name]
+		for _, s := range library {
+			t.Run(k.name+"/"+s.name, func(t *testing.T) {
+				figures := k.judge(cases, s)
+				t.Log(figures)
+				for unit, most := range bounds.most {
+					if got, ok := figures[unit]; !ok || got > most {
+						t.Errorf("%s is %.2f, want at most %v", unit, got, most)
+					}
+				}
+				for unit, least := range bounds.least {
+					if figures[unit] < least {
+						t.Errorf("%s is %.2f, want at least %v", unit, figures[unit], least)
+					}
+				}
+			})
 		}
 	}
 }
 
-// sweep returns the figures of each of the library's set-ups, on n limits and n mixes.
-func sweep(first, n uint64) (figures []sim.Figures) {
-	limits := sim.Parallel(n, func(i uint64) []limitScore { return scoreLimit(first + i) })
-	mixes := sim.Parallel(n, func(i uint64) []bool { return scoreMix(first + i) })
-	for s := range library {
-		var times, refusals []float64
-		unharmed := 0.0
-		for i := range n {
-			times, refusals = append(times, limits[i][s].overFloor), append(refusals, limits[i][s].refusalsEach)
-			if mixes[i][s] {
-				unharmed++
-			}
+// pace compares a set-up with the floor.
+func pace(cases []*drawn, s setUp) sim.Figures {
+	var times, refusals []float64
+	var gaveUp float64
+	for i, r := range playAll(cases, s) {
+		c := cases[i]
+		reconciles := len(c.Objects) * (1 + c.Objects[0].Polls)
+		times = append(times, r.took/c.Floor)
+		refusals = append(refusals, float64(len(r.refused))/float64(reconciles))
+		if r.gaveUp {
+			gaveUp++
 		}
-		figures = append(figures, sim.Figures{
-			medianTime:     quantile(times, 0.5),
-			ninetiethTime:  quantile(times, 0.9),
-			medianRefusals: quantile(refusals, 0.5),
-			harmless:       100 * unharmed / float64(n),
-		})
-	}
-	return figures
-}
-
-type limitScore struct{ overFloor, refusalsEach float64 }
-
-func scoreLimit(number uint64) (scores []limitScore) {
-	c := Limit(number)
-	line := fmt.Sprint("limit-", number)
-	for _, s := range library {
-		r := play(c, s, 0, limitPatience(c))
-		score := limitScore{r.took / c.Floor, float64(len(r.refused)) / float64(len(c.Objects))}
-		scores = append(scores, score)
-		line += fmt.Sprintf("\t%s %.2f floors, %.2f refusals each", s.name, score.overFloor, score.refusalsEach)
-	}
-	if testing.Verbose() {
-		fmt.Printf("%s\tfloor %.0f s\t%s\n", line, c.Floor, c.Name)
-	}
-	return scores
-}
-
-// scoreMix reports whether each of the library's set-ups is harmless.
-func scoreMix(number uint64) (verdicts []bool) {
-	c := Mix(number)
-	var runs []result
-	var needed []float64 // for each run, the least time without the library that makes it harmless
-	for _, s := range library {
-		r := play(c, s, 0, mixPatience(c))
-		runs, needed = append(runs, r), append(needed, (r.took-harmSlack)/harmFactor)
-	}
-	// Runs without the library cost the most CPU, so they stop once they are too slow to change a verdict.
-	other := result{gaveUp: true}
-	if patience := slices.Max(needed); patience > 0 {
-		other = without(c, 0, patience)
-	}
-	line := fmt.Sprint("mix-", number)
-	for i, r := range runs {
-		verdicts = append(verdicts, other.took >= needed[i])
-		line += fmt.Sprintf("\t%s %v", library[i].name, r)
-		if !verdicts[i] {
-			line += fmt.Sprintf(", HARM %.2f", r.took/(harmFactor*other.took+harmSlack))
+		if testing.Verbose() {
+			fmt.Printf("%s\t%s\t%.2f floors\t%.2f refusals each\tfloor %.0f s\t%s\n", c.id, s.name, times[i], refusals[i], c.Floor, c.Name)
 		}
 	}
-	if testing.Verbose() {
-		fmt.Printf("%s\tWithout %v\t%s\n", line, other, c.Name)
+	return sim.Figures{
+		medianTime:        quantile(times, 0.5),
+		ninetiethTime:     quantile(times, 0.9),
+		medianRefusals:    quantile(refusals, 0.5),
+		ninetiethRefusals: quantile(refusals, 0.9),
+		notDone:           100 * gaveUp / float64(len(cases)),
 	}
-	return verdicts
 }
 
 func quantile(values []float64, p float64) float64 {
-	slices.Sort(values)
-	return values[int(p*float64(len(values)-1))]
+	return slices.Sorted(slices.Values(values))[int(p*float64(len(values)-1))]
 }

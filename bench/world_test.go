@@ -28,6 +28,8 @@ type world struct {
 	objects []*object   // in the order of their events
 	byName  map[string]*object
 	began   time.Time
+	// A run is given up once a timed object has waited this long for its first good reconcile.
+	longestWait float64
 
 	mu       sync.Mutex
 	server   Server
@@ -37,9 +39,11 @@ type world struct {
 
 type object struct {
 	Object
-	index int
-	key   reconcile.Request
-	done  chan struct{} // closed by its first good reconcile
+	index       int
+	key         reconcile.Request
+	due         float64       // when its present reconcile came due
+	good        int           // how many of its reconciles have succeeded
+	first, last chan struct{} // closed by its first good reconcile, and by its last
 	// Each object has random numbers of its own, so that they do not depend on which worker wakes first.
 	random *rand.Rand
 }
@@ -59,9 +63,10 @@ func (r result) String() string {
 }
 
 func newWorld(c Case, seed uint64) *world {
-	w := &world{Case: c, seed: seed, byName: map[string]*object{}, server: c.Server()}
+	w := &world{Case: c, seed: seed, byName: map[string]*object{}, server: c.Server(), longestWait: math.Inf(1)}
 	for i, spec := range c.Objects {
-		o := &object{Object: spec, index: i, done: make(chan struct{}), random: rand.New(rand.NewPCG(seed, uint64(i)))}
+		o := &object{Object: spec, index: i, due: spec.At, random: rand.New(rand.NewPCG(seed, uint64(i)))}
+		o.first, o.last = make(chan struct{}), make(chan struct{})
 		o.key.Namespace, o.key.Name = fmt.Sprint("tenant-", o.Tenant), fmt.Sprint("object-", i)
 		w.objects, w.byName[o.key.Name] = append(w.objects, o), o
 	}
@@ -69,10 +74,19 @@ func newWorld(c Case, seed uint64) *world {
 	return w
 }
 
-// play runs a case in virtual time, until every timed object is done or one has waited for patience.
-func play(c Case, s setUp, seed uint64, patience float64) (r result) {
+// play runs a case in virtual time, until every timed object is done, or for patience after the last event.
+func play(c Case, s setUp, seed uint64, patience float64) result {
+	return playUpTo(c, s, seed, patience, math.Inf(1))
+}
+
+// playUpTo is play for a caller to whom all times from enough on are the same. It stops when the time is sure to be one of them.
+func playUpTo(c Case, s setUp, seed uint64, patience, enough float64) (r result) {
 	sim.Run(func() {
 		w := newWorld(c, seed)
+		// A run that is given up counts as patience, so a longer wait does not settle its time.
+		if enough < patience {
+			w.longestWait = enough
+		}
 		r = w.run(patience, s.options(w))
 	})
 	return r
@@ -95,7 +109,7 @@ func (w *world) run(patience float64, replicas ...controller.Options) result {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !finished {
-		w.result.took, w.result.gaveUp = patience, true
+		w.result.took, w.result.gaveUp = min(patience, w.longestWait), true
 	}
 	return w.result
 }
@@ -111,19 +125,41 @@ func (w *world) sendEvents(queues []sim.Queue, ended <-chan struct{}) {
 	}
 }
 
-// await reports whether every timed object is done within patience of its event.
+// await reports whether every timed object is done in time.
 func (w *world) await(patience float64) bool {
+	var end float64
+	var timed []*object
 	for _, o := range w.objects {
-		if o.Untimed {
-			continue
+		end = max(end, o.At+float64(o.Polls)*o.Every+patience)
+		if !o.Untimed {
+			timed = append(timed, o)
 		}
-		select {
-		case <-o.done:
-		case <-w.at(o.At + patience):
+	}
+	for _, o := range timed {
+		if !w.closedBy(o.first, min(end, o.At+w.longestWait)) {
+			return false
+		}
+	}
+	for _, o := range timed {
+		if !w.closedBy(o.last, end) {
 			return false
 		}
 	}
 	return true
+}
+
+func (w *world) closedBy(c <-chan struct{}, deadline float64) bool {
+	select {
+	case <-c:
+		return true
+	default: // the deadline may have passed while an earlier object was awaited
+	}
+	select {
+	case <-c:
+		return true
+	case <-w.at(deadline):
+		return false
+	}
 }
 
 func (w *world) now() float64 { return time.Since(w.began).Seconds() }
@@ -151,24 +187,39 @@ func (w *world) reconciler(client http.RoundTripper) reconcile.Reconciler {
 			}
 		}
 		o.spend(w.Work)
-		w.succeed(o)
-		return reconcile.Result{}, nil
+		return reconcile.Result{RequeueAfter: w.succeed(o)}, nil
 	})
 }
 
-func (w *world) succeed(o *object) {
-	select {
-	case <-o.done: // a spare reconcile
-		return
-	default:
-	}
+// succeed records a good reconcile, and returns how soon the object polls again, or zero if it does not.
+func (w *world) succeed(o *object) time.Duration {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !o.Untimed {
-		w.result.took = max(w.result.took, w.now()-o.At)
-		w.result.done = append(w.result.done, w.now())
+	now := w.now()
+	// A spare reconcile counts for nothing, and leaves the next poll where it was.
+	if o.good > o.Polls {
+		return 0
 	}
-	close(o.done)
+	if early := duration(o.due - now); early > 0 {
+		return early
+	}
+
+	if !o.Untimed {
+		w.result.took = max(w.result.took, now-o.due)
+	}
+	o.good++
+	if o.good == 1 {
+		close(o.first)
+	}
+	if o.good <= o.Polls {
+		o.due = now + o.Every
+		return duration(o.Every)
+	}
+	if !o.Untimed {
+		w.result.done = append(w.result.done, now)
+	}
+	close(o.last)
+	return 0
 }
 
 // longestRefusal is the mean time that a refusal takes at most. It skips the work that makes an upstream slow.
