@@ -3,8 +3,8 @@ package bench
 import (
 	"context"
 	"fmt"
-	"runtime"
-	"sync/atomic"
+	"math"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -15,38 +15,66 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/bench/internal/sim"
 )
 
-// BenchmarkKeys shows how cost grows with the number of keys. The figures for each key should stay level.
-// Healthy keys are served at once. Held keys wait for an upstream that refuses for a minute.
-func BenchmarkKeys(b *testing.B) {
-	for name, outage := range map[string]time.Duration{"healthy": 0, "held": time.Minute} {
-		for _, n := range []int{1000, 10_000, 100_000} {
-			b.Run(fmt.Sprintf("%s/%d", name, n), func(b *testing.B) {
-				for b.Loop() {
-					passKeys(n, outage, func() {}, func() {})
-				}
-				b.ReportMetric(0, "ns/op")
-				b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*n), "µs/key")
+// troubles are the upstreams that BenchmarkKeys meets. With all but the first, nearly every key has to wait.
+var troubles = []struct {
+	name   string
+	server func() Server
+}{
+	{"healthy", until(0)},
+	{"limited", limit(50, 50)},
+	{"open", until(600)},
+	{"retry-after", func() Server { return func(c Call) (bool, float64) { return c.T >= 60, 60 - c.T } }},
+}
 
-				var before, after float64
-				passKeys(n, outage, func() { before = liveHeap() }, func() { after = liveHeap() })
-				b.ReportMetric((after-before)/float64(n), "B/key")
-			})
+// BenchmarkKeys shows how cost grows with the number of keys, in one namespace and with a namespace for each.
+// The figures for each key should stay level.
+func BenchmarkKeys(b *testing.B) {
+	for _, trouble := range troubles {
+		for _, namespaces := range []string{"one-namespace", "namespace-each"} {
+			for _, n := range []int{1000, 10_000, 100_000} {
+				b.Run(fmt.Sprintf("%s/%s/%d", trouble.name, namespaces, n), func(b *testing.B) {
+					keys := clusters(n)
+					if namespaces == "namespace-each" {
+						for i := range keys {
+							keys[i].Namespace = keys[i].Name
+						}
+					}
+					reportKeys(b, keys, trouble.server)
+				})
+			}
 		}
 	}
 }
 
-// passKeys puts n keys that make one guarded call through a controller. It calls before
-// ahead of the first event, and after when every key has either run or been held.
-func passKeys(n int, outage time.Duration, before, after func()) {
+func reportKeys(b *testing.B, keys []reconcile.Request, server func() Server) {
+	for b.Loop() {
+		passKeys(keys, server(), func() {}, func() {})
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*len(keys)), "µs/key")
+
+	var before, after float64
+	calls := passKeys(keys, server(), func() { before = liveHeap() }, func() { after = liveHeap() })
+	b.ReportMetric((after-before)/float64(len(keys)), "B/key")
+	b.ReportMetric(float64(calls)/float64(len(keys)), "calls/key")
+}
+
+// passKeys puts keys that make one guarded call through a controller, and counts the calls. It calls
+// before ahead of the first event, and after when every key has either run or begun to wait.
+func passKeys(keys []reconcile.Request, server Server, before, after func()) (calls int) {
 	sim.Run(func() {
-		keys, t, began := clusters(n), sim.NewThrottle(logr.Discard(), 0), time.Now()
-		var served atomic.Int64
-		done := make(chan struct{})
+		t, began := sim.NewThrottle(logr.Discard(), 0), time.Now()
+		var mu sync.Mutex
+		left, done := len(keys), make(chan struct{})
 		call := func(context.Context) error {
-			if time.Since(began) < outage {
-				return fmt.Errorf("%w, retry after %gs", errRefused, outage.Seconds())
+			mu.Lock()
+			defer mu.Unlock()
+			calls++
+			ok, hint := server(Call{T: time.Since(began).Seconds()})
+			if !ok {
+				return refusal(hint)
 			}
-			if served.Add(1) == int64(n) {
+			if left--; left == 0 {
 				close(done)
 			}
 			return nil
@@ -67,6 +95,13 @@ func passKeys(n int, outage time.Duration, before, after func()) {
 		time.Sleep(time.Second)
 		after()
 		<-done
-		runtime.KeepAlive(keys)
 	})
+	return calls
+}
+
+func refusal(hint float64) error {
+	if hint > 0 {
+		return fmt.Errorf("%w, retry after %gs", errRefused, math.Ceil(hint))
+	}
+	return errRefused
 }
