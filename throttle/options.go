@@ -88,6 +88,10 @@ type Options struct {
 	// CacheFetchTimeout bounds one fetch. The default is two minutes.
 	CacheFetchTimeout time.Duration
 
+	// HTTPCacheSize is the number of bytes that each cache of package httpcache keeps.
+	// The default is 64 MiB. In a flag or a variable it has a unit, as in 64Mi or 100MB.
+	HTTPCacheSize int64
+
 	// LogRepeatDisabled makes package logging write every repeat of an error.
 	LogRepeatDisabled bool
 	// LogRepeatWindow is the shortest time between two counts of a repeated
@@ -146,4 +150,7 @@ type UpstreamOptions struct {
 	// Reserve is the share of an announced quota to leave unspent, from 0 to under 1.
 	// In a flag or a variable it is a percentage, such as 20%.
 	Reserve float64
+	// Reuse is how long package httpcache gives one answer to identical GETs and HEADs
+	// without asking the upstream again.
+	Reuse time.Duration
 }

@@ -72,6 +72,9 @@ func TestValuesAsPeopleTypeThem(t *testing.T) {
 		{"THROTTLE_PAUSE", []string{"1500ms", " 1.5s ", `"1500MS"`, "'1.5S'\r\n", "1500 ms", "“1s 500ms”", "\ufeff1.5s"}, Options{Pause: 1500 * time.Millisecond}},
 		{"THROTTLE_PAUSE", []string{"", " \n", `""`, "0", "0s"}, Options{}},
 		{"THROTTLE_MAX_CONCURRENT", []string{"10", "010", `" 10 "`, "+10\n"}, Options{MaxConcurrent: 10}},
+		{"THROTTLE_HTTP_CACHE_SIZE", []string{"512Mi", "512MiB", " 512 mib\n", `"512MI"`, "0.5Gi", "524288Ki", "536870912", "536870912 B"}, Options{HTTPCacheSize: 512 << 20}},
+		{"THROTTLE_HTTP_CACHE_SIZE", []string{"100M", "100m", "100MB", "100 mb", "0.1G", "100000k", "1e8"}, Options{HTTPCacheSize: 100e6}},
+		{"THROTTLE_UPSTREAM", []string{"quay.io:reuse=30s", "quay.io: Reuse = 30 S"}, Options{Upstreams: map[string]UpstreamOptions{"quay.io": {Reuse: 30 * time.Second}}}},
 		{"THROTTLE_QPS", []string{"0.5", ".5", "5e-1"}, Options{QPS: 0.5}},
 		{"THROTTLE_BREAKER_DISABLED", []string{"true", "TRUE", "Yes", "oN", "1", `"True"`}, Options{BreakerDisabled: true}},
 		{"THROTTLE_BREAKER_DISABLED", []string{"false", "No", "OFF", "0"}, Options{}},
@@ -111,6 +114,7 @@ func TestABadValueNamesTheSettingTheValueAndAnExample(t *testing.T) {
 		"error-backoff":    {"30", "-30s"},
 		"controller":       {"pool", "workers=5", "pool:worker=5", "pool:pause=5", "pool:workers=-1", ":workers=1"},
 		"upstream":         {"quay.io:5", "quay.io:qps=1,5", "quay.io:qps=NaN"},
+		"http-cache-size":  {"64", "0.4", "-1Mi", "1,5Gi", "Mi", "64Mbit", "2Ti", "1e30", "NaN", "Inf", "lots"},
 		"breaker-patterns": {"(", "x*"},
 	} {
 		s := settings[slices.IndexFunc(settings, func(s setting) bool { return s.name == name })]
@@ -130,9 +134,10 @@ func TestABadFieldOfAListSaysWhatIsWrong(t *testing.T) {
 	for arg, cause := range map[string]string{
 		"upstream=h:max-in-flight=-1":     `max-in-flight of "h" must not be negative`,
 		"upstream=h:max-in-flight=1.5":    `max-in-flight of "h" must be a whole number`,
-		"upstream=h:maxinflight=1":        `"maxinflight" is not one of burst, max-in-flight, qps, reserve, tenant-qps`,
+		"upstream=h:maxinflight=1":        `"maxinflight" is not one of burst, max-in-flight, qps, reserve, reuse, tenant-qps`,
 		"upstream=h:tenant-qps=2/s":       `tenant-qps of "h" must be a number per second`,
 		"upstream=h:tenant-qps=-2":        `tenant-qps of "h" must not be negative`,
+		"upstream=h:reuse=30":             `reuse of "h" must be a number with a unit`,
 		"upstream=h:reserve=20":           `reserve of "h" must be a percentage`,
 		"upstream=h:reserve=0.2":          `reserve of "h" must be a percentage`,
 		"upstream=h:reserve=100%":         `reserve of "h" must be at least 0% and under 100%`,
@@ -195,7 +200,7 @@ func TestBindCoreFlagsLeavesOutOnlyTheCacheAndTheLogger(t *testing.T) {
 			missing = append(missing, strings.TrimPrefix(f.Name, "throttle-"))
 		}
 	})
-	want := "cache-failure-ttl cache-fetch-timeout cache-size cache-stale-limit cache-tag-ttl log-repeat-disabled log-repeat-window"
+	want := "cache-failure-ttl cache-fetch-timeout cache-size cache-stale-limit cache-tag-ttl http-cache-size log-repeat-disabled log-repeat-window"
 	if got := strings.Join(missing, " "); got != want {
 		t.Errorf("left out %s, want %s", got, want)
 	}

@@ -51,6 +51,7 @@ var upstreamCeilings = overrides(checkPattern, func(u *UpstreamOptions) map[stri
 		"max-in-flight": counts.at(&u.MaxInFlight),
 		"tenant-qps":    rates.at(&u.TenantQPS),
 		"reserve":       shares.at(&u.Reserve),
+		"reuse":         durations.at(&u.Reuse),
 	}
 })
 

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
@@ -39,6 +40,7 @@ func (o *Options) resolve() *engine.Settings {
 		Upstreams:  o.upstreams(),
 		Classifier: breaker.Classifier{Match: o.BreakerMatcher, Patterns: extra},
 
+		HTTPCacheSize: cmp.Or(o.HTTPCacheSize, defaults.HTTPCacheSize),
 		Cache: engine.CacheSettings{
 			Size:         cmp.Or(o.CacheSize, defaults.CacheSize),
 			TagTTL:       cmp.Or(o.CacheTagTTL, defaults.CacheTagTTL),
@@ -78,13 +80,14 @@ func switchedOn(process, on, off bool) bool {
 // upstreams returns the entries in the order in which they are tried: exact names, and then the
 // patterns that spell out the most.
 func (o *Options) upstreams() (entries []engine.UpstreamEntry) {
-	byHost := map[string]upstream.Limits{}
+	byHost := map[string]UpstreamOptions{}
 	for name, limits := range o.Upstreams {
 		host := names.Host(name)
-		byHost[host] = stricter(byHost[host], upstream.Limits(limits))
+		byHost[host] = stricter(byHost[host], limits)
 	}
-	for name, limits := range byHost {
-		entry := engine.UpstreamEntry{Limits: limits, Name: name}
+	for name, u := range byHost {
+		limits := upstream.Limits{QPS: u.QPS, Burst: u.Burst, MaxInFlight: u.MaxInFlight, TenantQPS: u.TenantQPS, Reserve: u.Reserve}
+		entry := engine.UpstreamEntry{Limits: limits, Reuse: u.Reuse, Name: name}
 		if strings.Contains(name, "*") {
 			// A pattern with no port matches a host on any.
 			entry.Pattern = regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(entry.Name), `\*`, ".+") + `(:\d+)?$`)
@@ -104,15 +107,16 @@ func (o *Options) upstreams() (entries []engine.UpstreamEntry) {
 }
 
 // stricter joins the limits that were given for two spellings of one host, so that both hold.
-func stricter(a, b upstream.Limits) upstream.Limits {
-	return upstream.Limits{
+func stricter(a, b UpstreamOptions) UpstreamOptions {
+	return UpstreamOptions{
 		QPS:         lower(a.QPS, b.QPS),
 		Burst:       lower(a.Burst, b.Burst),
 		MaxInFlight: lower(a.MaxInFlight, b.MaxInFlight),
 		TenantQPS:   lower(a.TenantQPS, b.TenantQPS),
 		Reserve:     max(a.Reserve, b.Reserve),
+		Reuse:       lower(a.Reuse, b.Reuse),
 	}
 }
 
 // lower returns the lower of two limits, where zero is none.
-func lower[N int | float64](a, b N) N { return min(cmp.Or(a, b), cmp.Or(b, a)) }
+func lower[N int | float64 | time.Duration](a, b N) N { return min(cmp.Or(a, b), cmp.Or(b, a)) }

@@ -18,13 +18,14 @@ import (
 // handed to pflag with AddGoFlagSet. An empty value leaves a setting alone.
 func (o *Options) BindFlags(fs *flag.FlagSet) { o.bind(fs, true) }
 
-// BindCoreFlags is [Options.BindFlags] without the cache- and log- flags, for a binary
-// that uses neither the image cache nor package logging.
+// BindCoreFlags is [Options.BindFlags] without the cache-, http-cache- and log- flags, for a binary
+// that uses neither cache nor package logging.
 func (o *Options) BindCoreFlags(fs *flag.FlagSet) { o.bind(fs, false) }
 
 func (o *Options) bind(fs *flag.FlagSet, all bool) {
 	for i, s := range o.settings() {
-		if !all && (strings.HasPrefix(s.name, "cache-") || strings.HasPrefix(s.name, "log-")) {
+		isOptional := strings.Contains(s.name, "cache-") || strings.HasPrefix(s.name, "log-")
+		if isOptional && !all {
 			continue
 		}
 		// Package flag takes the word in backquotes for the kind of value.

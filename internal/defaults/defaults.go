@@ -18,6 +18,8 @@ const (
 	CacheFailureTTL   = 10 * time.Second
 	CacheFetchTimeout = 2 * time.Minute
 
+	HTTPCacheSize = 64 << 20
+
 	LogRepeatWindow = time.Minute
 )
 

@@ -23,6 +23,7 @@ type Settings struct {
 	Upstreams     []UpstreamEntry // the most specific first
 	Classifier    breaker.Classifier
 	Cache         CacheSettings
+	HTTPCacheSize int64 // in bytes
 }
 
 // ControllerSettings are the settings of one controller.
@@ -41,6 +42,7 @@ type ControllerSettings struct {
 // An UpstreamEntry gives limits to each upstream that it matches.
 type UpstreamEntry struct {
 	upstream.Limits
+	Reuse   time.Duration
 	Name    string
 	Pattern *regexp.Regexp // nil unless the name has a star
 }
@@ -61,6 +63,9 @@ func (s *Settings) For(controller string) ControllerSettings {
 	}
 	return s.Controller
 }
+
+// Reuse returns how long an HTTP cache may give out one answer of the named upstream.
+func (s *Settings) Reuse(upstream string) time.Duration { return s.entry(upstream).Reuse }
 
 // entry returns the most specific entry for an upstream. A pattern is for hosts, so it leaves alone
 // the upstreams that stand for every reconcile of a controller.

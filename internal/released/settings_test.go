@@ -42,6 +42,10 @@ var settings = []struct {
 	{"throttle-cache-fetch-timeout", "THROTTLE_CACHE_FETCH_TIMEOUT", "30s", throttle.Options{CacheFetchTimeout: 30 * time.Second}},
 	{"throttle-log-repeat-disabled", "THROTTLE_LOG_REPEAT_DISABLED", "true", throttle.Options{LogRepeatDisabled: true}},
 	{"throttle-log-repeat-window", "THROTTLE_LOG_REPEAT_WINDOW", "5m", throttle.Options{LogRepeatWindow: 5 * time.Minute}},
+	{"throttle-http-cache-size", "THROTTLE_HTTP_CACHE_SIZE", "256Mi", throttle.Options{HTTPCacheSize: 256 << 20}},
+	{"throttle-upstream", "THROTTLE_UPSTREAM", "quay.io:reuse=30s", throttle.Options{
+		Upstreams: map[string]throttle.UpstreamOptions{"quay.io": {Reuse: 30 * time.Second}},
+	}},
 	{"throttle-observe", "THROTTLE_OBSERVE", "true", throttle.Options{Observe: true}},
 	{"throttle-min-interval", "THROTTLE_MIN_INTERVAL", "10s", throttle.Options{MinInterval: 10 * time.Second}},
 	{"throttle-error-backoff", "THROTTLE_ERROR_BACKOFF", "30s", throttle.Options{ErrorBackoff: 30 * time.Second}},
