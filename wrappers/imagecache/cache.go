@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 
+	"github.com/reconcilethrottle/reconcile-throttle/internal/loader"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
@@ -22,10 +23,11 @@ type Cache[T any] struct {
 	clone func(T) T   // may be nil
 	weigh func(T) int // may be nil
 
-	parsed  *otter.Cache[string, query]      // by spelling, since parsing costs more than the rest of a hit
-	values  *otter.Cache[key, entry[T]]      // with a resolver, these are by digest and shared by all secrets
-	digests *otter.Cache[key, entry[string]] // the resolver's answers, which say what digest a secret may read
-	calls   *otter.Cache[key, *call[T]]      // those in progress, and those that failed a moment ago
+	parsed   *otter.Cache[string, query]      // by spelling, since parsing costs more than the rest of a hit
+	values   *otter.Cache[key, entry[T]]      // with a resolver, these are by digest and shared by all secrets
+	digests  *otter.Cache[key, entry[string]] // the resolver's answers, which say what digest a secret may read
+	failures *otter.Cache[key, *failure]      // those of a moment ago, by the key of one secret
+	loads    loader.Group[key, outcome[T]]
 
 	lookups  map[string]prometheus.Counter // by result; empty with no Throttle
 	staleLog rate.Sometimes
@@ -39,7 +41,8 @@ type Cache[T any] struct {
 // docker.io/library/nginx:latest. Its context has the values of one caller's,
 // and ends when it returns, so return data and not a client's lazy handle.
 //
-// If an option is wrong, every lookup returns an error that says why.
+// New panics if the function given to [WithClone] or [WithWeight] is not for T, which the
+// compiler cannot check. If an option has a bad value, every lookup returns an error that says why.
 func New[T any](t *throttle.Throttle, name string, fetch func(ctx context.Context, image string, pullSecret []byte) (T, error), opts ...Option) *Cache[T] {
 	c := &Cache[T]{config: newConfig(t, name, opts), fetch: fetch, staleLog: rate.Sometimes{Interval: 10 * time.Minute}}
 	c.clone = typed[func(T) T](c.config, "WithClone", c.cloneFunc)
@@ -111,8 +114,8 @@ func (c *Cache[T]) lookup(ctx context.Context, image string, secret []byte) (non
 // It does not wait for a fetch that ignores its context. Closing twice is fine.
 func (c *Cache[T]) Close() {
 	c.stop(c.wrap(errClosed))
-	c.calls.StopAllGoroutines()
-	c.calls.InvalidateAll()
+	c.failures.StopAllGoroutines()
+	c.failures.InvalidateAll()
 	c.digests.InvalidateAll()
 	c.values.InvalidateAll()
 	c.parsed.InvalidateAll()

@@ -69,10 +69,13 @@ func (c *config) duration(option string, d time.Duration) *time.Duration {
 	return &d
 }
 
-// typed returns an option's function as the type that the cache needs, or nil.
+// typed returns an option's function as the type that the cache needs, or nil if none was given.
+// Another type is a fault in the program, so it stops at start-up and not at its first lookup.
 func typed[F any](c *config, option string, given any) F {
 	f, ok := given.(F)
-	c.require(ok || given == nil, fmt.Sprintf("%s was given a %T, and this cache needs a %T", option, given, f))
+	if !ok && given != nil {
+		panic(c.wrap(fmt.Errorf("%s was given a %T, and this cache needs a %T", option, given, f)))
+	}
 	return f
 }
 

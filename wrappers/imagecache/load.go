@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/reconcilethrottle/reconcile-throttle/internal/loader"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
@@ -16,21 +17,17 @@ const maxStaleWait = 5 * time.Second
 
 var errSlow = errors.New("the registry is slow")
 
-// call is a load that any number of lookups wait for. otter shares and expires
-// these, rather than loading by itself, because its loader runs on the first
-// caller's goroutine and does not run for a stale entry.
-type call[T any] struct {
-	by      credential // whose secret it uses
-	started time.Time
-	done    chan struct{} // closed when value or failure is set
+// outcome is how a load ended.
+type outcome[T any] struct {
+	by      credential // whose secret it used
 	value   T
 	failure *failure
 }
 
-// load gets a fresh value for q. It joins the call in progress if there is one.
+// load gets a fresh value for q. It joins the load in progress if there is one.
 func (c *Cache[T]) load(ctx context.Context, q query, hasStale bool) (none T, _ *failure) {
 	began, k := time.Now(), q.key
-	if _, ok := c.calls.GetIfPresent(q.ownKey()); ok {
+	if c.loads.Has(q.ownKey()) {
 		k = q.ownKey()
 	}
 	if hasStale {
@@ -38,47 +35,55 @@ func (c *Cache[T]) load(ctx context.Context, q query, hasStale bool) (none T, _ 
 		ctx = throttle.Optional(ctx)
 	}
 	for ctx.Err() == nil {
+		if f, ok := c.failures.GetIfPresent(q.ownKey()); ok {
+			return none, f
+		}
 		shared := c.join(ctx, k, q)
-		var tooSlow <-chan time.Time
+		var got outcome[T]
+		var err error
 		if hasStale {
-			wait := maxStaleWait - max(time.Since(shared.started), time.Since(began))
-			if deadline, ok := ctx.Deadline(); ok { // leave the caller time to use the value
-				wait = min(wait, time.Until(deadline)/2)
-			}
-			tooSlow = time.After(wait)
+			got, err = shared.WaitUntil(ctx, earlier(began, shared.Started).Add(maxStaleWait))
+		} else {
+			got, err = shared.Wait(ctx)
 		}
-		select {
-		case <-shared.done:
-			if shared.failure == nil || shared.by == q.credential {
-				return shared.value, shared.failure
-			}
-			k = q.ownKey() // the call used another secret, which may be why it failed and may be in its error
-		case <-tooSlow:
+		if errors.Is(err, loader.ErrSlow) {
 			return none, &failure{err: errSlow, allowsStale: true}
-		case <-ctx.Done():
 		}
+		if err != nil {
+			break
+		}
+		if got.failure == nil || got.by == q.credential {
+			return got.value, got.failure
+		}
+		k = q.ownKey() // the load used another secret, which may be why it failed and may be in its error
 	}
 	return none, &failure{err: ctx.Err(), timedOut: errors.Is(ctx.Err(), context.DeadlineExceeded)}
 }
 
-// join returns the call under k, and starts one if there is none. That call keeps
+func earlier(a, b time.Time) time.Time {
+	if a.Before(b) {
+		return a
+	}
+	return b
+}
+
+// join returns the load under k, and starts one if there is none. That load keeps
 // the values of ctx, since the reconcile in them may have the upstream's turn.
-func (c *Cache[T]) join(ctx context.Context, k key, q query) *call[T] {
-	shared, isNew := c.calls.SetIfAbsent(k, &call[T]{by: q.credential, started: time.Now(), done: make(chan struct{})})
-	if !isNew {
+func (c *Cache[T]) join(ctx context.Context, k key, q query) *loader.Load[outcome[T]] {
+	shared, leads := c.loads.Join(k)
+	if !leads {
 		return shared
 	}
 	q.secret = bytes.Clone(q.secret) // the caller may leave, and reuse its buffer
 	go func() {
-		defer close(shared.done)
-		shared.value, shared.failure = c.refresh(context.WithoutCancel(ctx), q)
-		if shared.failure != nil && shared.failure.denied {
+		value, f := c.refresh(context.WithoutCancel(ctx), q)
+		if f != nil && f.denied {
 			c.forget(q)
 		}
-		c.calls.Invalidate(k)
-		if shared.failure != nil && shared.failure.remembered {
-			c.calls.Set(q.ownKey(), shared)
+		if f != nil && f.remembered {
+			c.failures.Set(q.ownKey(), f)
 		}
+		shared.Finish(outcome[T]{q.credential, value, f})
 	}()
 	return shared
 }

@@ -27,7 +27,7 @@ func WithSharedCredentials() Option {
 	return Option{func(c *config) { c.shared = true }}
 }
 
-// WithClone gives each caller its own copy of the value. T must be the cache's.
+// WithClone gives each caller its own copy of the value. [New] panics unless T is the cache's.
 func WithClone[T any](clone func(T) T) Option {
 	return Option{func(c *config) {
 		c.require(clone != nil, "WithClone was given a nil function")
@@ -37,7 +37,7 @@ func WithClone[T any](clone func(T) T) Option {
 
 // WithWeight bounds the cache by the total weight of its values, in any unit,
 // instead of by their number. A value weighs at least 1, and one that is heavier
-// than the limit is returned but not kept. T must be the cache's.
+// than the limit is returned but not kept. [New] panics unless T is the cache's.
 func WithWeight[T any](limit int, weigh func(T) int) Option {
 	return Option{func(c *config) {
 		c.require(limit > 0, "WithWeight needs a limit above zero")

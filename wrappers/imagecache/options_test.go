@@ -105,11 +105,23 @@ func TestValuesAreBounded(t *testing.T) {
 	}
 }
 
-func TestBadOptionsFailEveryLookup(t *testing.T) {
+func TestAWrongTypeFailsAtStartUp(t *testing.T) {
 	for want, option := range map[string]Option{
 		"WithClone was given a func(int) int, and this cache needs a func(string) string": WithClone(func(i int) int { return i }),
 		"WithWeight was given a func(int) int, and this cache needs a func(string) int":   WithWeight(1, func(i int) int { return i }),
+	} {
+		func() {
+			defer func() {
+				err, _ := recover().(error)
+				wantMessage(t, err, want)
+			}()
+			open(t, nil, newRegistry().fetch, option)
+		}()
+	}
+}
 
+func TestBadOptionsFailEveryLookup(t *testing.T) {
+	for want, option := range map[string]Option{
 		"WithClone was given a nil":           WithClone[string](nil),
 		"WithWeight was given a nil":          WithWeight[string](1, nil),
 		"WithResolver was given a nil":        WithResolver(nil),

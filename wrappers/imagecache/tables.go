@@ -2,10 +2,11 @@ package imagecache
 
 import (
 	"crypto/sha256"
-	"math"
 	"time"
 
 	"github.com/maypok86/otter/v2"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/loader"
 )
 
 // credential is the hash of a pull secret. The zero value stands for everyone.
@@ -28,24 +29,19 @@ type entry[V any] struct {
 }
 
 func (c *Cache[T]) makeTables() {
-	// otter's upkeep stays on the caller's goroutine, so that none outlives Close.
-	inline := func(upkeep func()) { upkeep() }
-	c.parsed = otter.Must(&otter.Options[string, query]{MaximumSize: c.maxRecords, Executor: inline})
-	c.digests = otter.Must(&otter.Options[key, entry[string]]{MaximumSize: c.maxRecords, Executor: inline})
+	c.parsed = otter.Must(&otter.Options[string, query]{MaximumSize: c.maxRecords, Executor: loader.Inline})
+	c.digests = otter.Must(&otter.Options[key, entry[string]]{MaximumSize: c.maxRecords, Executor: loader.Inline})
 	c.values = otter.Must(&otter.Options[key, entry[T]]{
 		MaximumWeight: uint64(c.capacity),
 		Weigher:       func(_ key, e entry[T]) uint32 { return max(e.weight, 1) }, // otter never evicts a zero
-		Executor:      inline,
+		Executor:      loader.Inline,
 	})
-	c.calls = otter.Must(&otter.Options[key, *call[T]]{
+	c.failures = otter.Must(&otter.Options[key, *failure]{
 		MaximumSize: c.maxRecords,
-		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[key, *call[T]]) time.Duration {
-			if e.Value.failure == nil {
-				return math.MaxInt64 // it is in progress, and removes itself
-			}
+		ExpiryCalculator: otter.ExpiryWritingFunc(func(otter.Entry[key, *failure]) time.Duration {
 			return max(c.settings().FailureTTL, 1)
 		}),
-		Executor: inline,
+		Executor: loader.Inline,
 	})
 }
 
