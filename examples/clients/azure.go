@@ -10,14 +10,9 @@ import (
 )
 
 // AzureOptions returns the options that every Azure client embeds in its own, as in
-// arm.ClientOptions{ClientOptions: AzureOptions(t)}.
+// arm.ClientOptions{ClientOptions: AzureOptions(t)}. The client's own retries stay on, as in [RegistryOptions].
 func AzureOptions(t *throttle.Throttle) policy.ClientOptions {
 	return policy.ClientOptions{
 		Transport: &http.Client{Transport: wrappers.Transport(t, http.DefaultTransport)},
-		// 429 is left out, so that the key waits in the queue and its worker does not sleep.
-		Retry: policy.RetryOptions{StatusCodes: []int{
-			http.StatusRequestTimeout, http.StatusInternalServerError,
-			http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout,
-		}},
 	}
 }

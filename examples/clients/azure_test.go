@@ -12,5 +12,5 @@ func TestAzureOptions(t *testing.T) {
 	url := serve(t, refuseFirst(`{"error":{"code":"SubscriptionRequestsThrottled"}}`, reply(http.StatusOK, "{}")))
 	th := newThrottle(t, throttle.Options{})
 	_, write := azureCalls(url, AzureOptions(th))
-	checkComesBack(t, th, write)
+	checkRetriesItself(t, th, write)
 }

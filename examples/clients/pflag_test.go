@@ -22,5 +22,5 @@ func TestBindPFlags(t *testing.T) {
 		t.Errorf("the cap is %d and AdaptiveDisabled is %t, want the flags' 3 and true", got, opts.AdaptiveDisabled)
 	}
 	_, write := azureCalls(serve(t, refuseFirst("", reply(http.StatusOK, "{}"))), AzureOptions(th))
-	checkComesBack(t, th, write)
+	checkRetriesItself(t, th, write)
 }

@@ -19,7 +19,7 @@ func TestRegistryOptions(t *testing.T) {
 		}
 	}))
 	th := newThrottle(t, throttle.Options{})
-	checkComesBack(t, th, func(ctx context.Context) error {
+	checkRetriesItself(t, th, func(ctx context.Context) error {
 		return errorOf(remote.Get(image, RegistryOptions(ctx, th)...))
 	})
 }

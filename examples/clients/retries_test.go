@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	awsv1 "github.com/aws/aws-sdk-go/aws" //nolint:staticcheck // operators still use it
 	"github.com/google/go-github/v93/github"
 	"github.com/hashicorp/go-retryablehttp"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -32,16 +31,8 @@ func TestHowOftenAClientTriesARequestThatIsHeldBack(t *testing.T) {
 		"go-github": {func(t *testing.T, url string, transport http.RoundTripper) (read, write call) {
 			return gitHubCalls(t, url, github.WithTransport(transport))
 		}, 1},
-		"aws-sdk-go": {connectAWSv1, 4},
-		"aws-sdk-go with MaxRetries 0": {func(t *testing.T, url string, transport http.RoundTripper) (read, write call) {
-			return awsV1Calls(t, url, transport, &awsv1.Config{MaxRetries: new(0)})
-		}, 1},
+		"aws-sdk-go":       {connectAWSv1, 4},
 		"go-retryablehttp": {connectRetryable, 5},
-		"go-retryablehttp with RetryMax 0": {func(_ *testing.T, url string, transport http.RoundTripper) (read, write call) {
-			c := newRetryable()
-			c.HTTPClient.Transport, c.RetryMax = transport, 0
-			return retryableCalls(c, url)
-		}, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var tries atomic.Int32

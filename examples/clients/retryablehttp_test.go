@@ -19,6 +19,7 @@ func TestThrottleRetryable(t *testing.T) {
 	th := newThrottle(t, throttle.Options{})
 	ThrottleRetryable(th, c)
 
+	c.RetryMax = 0 // as if the retries were used up
 	_, write := retryableCalls(c, server.URL)
 	checkComesBack(t, th, func(ctx context.Context) error {
 		err := write(ctx)

@@ -85,21 +85,30 @@ type call func(context.Context) error
 // stops the controller once done is closed.
 func reconcileUntil(t *testing.T, th *throttle.Throttle, done <-chan struct{}, r reconcile.Func) {
 	t.Helper()
-	o, _ := wrappers.Controller(th, "clients", controller.Options{Reconciler: r, SkipNameValidation: new(true)}, nil)
+	reconcileKeys(t, th, controller.Options{Reconciler: r}, []ctrl.Request{{}}, time.Minute, done)
+}
+
+// reconcileKeys is reconcileUntil for any keys and options. A nil th leaves the library out.
+func reconcileKeys(t *testing.T, th *throttle.Throttle, o controller.Options, keys []ctrl.Request, patience time.Duration, done <-chan struct{}) {
+	t.Helper()
+	o.SkipNameValidation = new(true)
+	o, _ = wrappers.Controller(th, "clients", o, nil)
 	c, err := controller.NewUnmanaged("clients", o)
 	must(t, err)
 	must(t, c.Watch(source.Func(func(_ context.Context, q workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
-		q.Add(ctrl.Request{})
+		for _, key := range keys {
+			q.Add(key)
+		}
 		return nil
 	})))
-	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+	ctx, stop := context.WithTimeout(t.Context(), patience)
 	defer stop()
 	stopped := make(chan error)
 	go func() { stopped <- c.Start(ctx) }()
 	select {
 	case <-done:
 	case <-ctx.Done():
-		t.Error("the key was not done within a minute")
+		t.Errorf("the work was not done within %v", patience)
 	}
 	stop()
 	must(t, <-stopped)
@@ -142,6 +151,17 @@ func checkComesBack(t *testing.T, th *throttle.Throttle, c call) {
 	}
 	if gap := runs[1].began.Sub(runs[0].began); gap < retryAfter {
 		t.Errorf("the key came back after %v, want at least %v", gap, retryAfter)
+	}
+	if n := refusals(th); n != 1 {
+		t.Errorf("the throttle saw %d refusals, want 1", n)
+	}
+}
+
+// checkRetriesItself wants c to be refused once and to succeed all the same, and the throttle to count the refusal.
+func checkRetriesItself(t *testing.T, th *throttle.Throttle, c call) {
+	t.Helper()
+	if runs := runUntilServed(t, th, c); len(runs) == 0 || runs[0].err != nil {
+		t.Errorf("the runs were %+v, want the first to be served", runs)
 	}
 	if n := refusals(th); n != 1 {
 		t.Errorf("the throttle saw %d refusals, want 1", n)
