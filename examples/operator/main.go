@@ -78,14 +78,16 @@ func run(ctx context.Context) error {
 	// rest.Config it could hold up leader election.
 	transport := wrappers.Transport(t, remote.DefaultTransport)
 	if f.scan {
-		scan := &controller.ScanReconciler{Client: c, Scan: release.Registry{Transport: transport}.Scan}
+		scan := &controller.ScanReconciler{Client: c, Secrets: mgr.GetAPIReader(), Scan: release.Registry{Transport: transport}.Scan}
 		if err := scan.SetupWithManager(mgr); err != nil {
 			return err
 		}
 		return mgr.Start(ctx)
 	}
 
-	registry := release.Registry{Transport: transport, Throttled: t != nil}
+	// The ConfigMap can turn observing on and off, and an observed client must retry as it always did.
+	throttled := func() bool { return t != nil && !t.Status().Observing }
+	registry := release.Registry{Transport: transport, Throttled: throttled}
 	lookup := registry.Fetch
 	if f.imageCache {
 		images := imagecache.New(t, "releases", registry.Fetch, imagecache.WithResolver(registry.Resolve))

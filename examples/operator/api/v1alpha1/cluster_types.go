@@ -24,6 +24,11 @@ type ClusterSpec struct {
 	// ChannelImage is a moving tag that points at the newest release.
 	// +optional
 	ChannelImage string `json:"channelImage,omitempty"`
+
+	// PullSecret names a basic-auth Secret in the cluster's namespace, with which a scan signs in.
+	// The namespace has to let the operator get it.
+	// +optional
+	PullSecret string `json:"pullSecret,omitempty"`
 }
 
 // ClusterStatus is what the registry says of a cluster's images.

@@ -53,6 +53,11 @@ spec:
                 description: ChannelImage is a moving tag that points at the newest
                   release.
                 type: string
+              pullSecret:
+                description: |-
+                  PullSecret names a basic-auth Secret in the cluster's namespace, with which a scan signs in.
+                  The namespace has to let the operator get it.
+                type: string
               releaseImage:
                 description: ReleaseImage is the release to run, by tag or by digest.
                 minLength: 1

@@ -54,9 +54,9 @@ func (r *ClusterReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ct
 	}
 	if !cluster.DeletionTimestamp.IsZero() {
 		// A real operator tears the cluster down here.
-		return ctrl.Result{}, client.IgnoreNotFound(r.patchFinalizer(ctx, cluster, controllerutil.RemoveFinalizer))
+		return ctrl.Result{}, client.IgnoreNotFound(patchFinalizer(ctx, r, cluster, controllerutil.RemoveFinalizer))
 	}
-	if err := r.patchFinalizer(ctx, cluster, controllerutil.AddFinalizer); err != nil {
+	if err := patchFinalizer(ctx, r, cluster, controllerutil.AddFinalizer); err != nil {
 		return ctrl.Result{}, err
 	}
 
@@ -109,10 +109,10 @@ func (r *ClusterReconciler) announceHold(req ctrl.Request, hold wrappers.Hold) {
 	}
 }
 
-func (r *ClusterReconciler) patchFinalizer(ctx context.Context, cluster *v1alpha1.Cluster, edit func(client.Object, string) bool) error {
+func patchFinalizer(ctx context.Context, c client.Writer, cluster *v1alpha1.Cluster, edit func(client.Object, string) bool) error {
 	patch := client.MergeFrom(cluster.DeepCopy())
 	if !edit(cluster, finalizer) {
 		return nil
 	}
-	return r.Patch(ctx, cluster, patch)
+	return c.Patch(ctx, cluster, patch)
 }

@@ -31,10 +31,10 @@ type Lookup func(ctx context.Context, image string, pullSecret []byte) (Info, er
 // secret for each tenant, use it here, and the cache will keep tenants apart.
 type Registry struct {
 	Transport http.RoundTripper
-	// Throttled says that a Throttle brings refused keys back. Otherwise
-	// go-containerregistry retries a 429 itself, after one second and then three,
-	// and the reconcile holds its worker and its slot while it sleeps.
-	Throttled bool
+	// Throttled, if set, reports whether a Throttle brings refused keys back just now. The client
+	// then leaves a 429 to it, and does not sleep in the worker for one second and then three.
+	// That suits only a reconciler to which a refusal is a wait, and no failure.
+	Throttled func() bool
 }
 
 // serverErrors are the statuses that the client retries under a Throttle.
@@ -75,13 +75,17 @@ func (r Registry) Resolve(ctx context.Context, image string, _ []byte) (string, 
 }
 
 // Scan checks that an image's tag is among those of its repository. That takes two
-// requests: go-containerregistry's ping, and the list.
-func (r Registry) Scan(ctx context.Context, image string) error {
+// requests: go-containerregistry's ping, and the list. A nil auth means the pod's Docker config.
+func (r Registry) Scan(ctx context.Context, image string, auth authn.Authenticator) error {
 	tag, err := name.NewTag(image)
 	if err != nil {
 		return err
 	}
-	tags, err := remote.List(tag.Repository, r.options(ctx)...)
+	options := r.options(ctx)
+	if auth != nil { // the client takes a keychain or an authenticator, and not both
+		options = append(options, remote.WithAuthFromKeychain(nil), remote.WithAuth(auth))
+	}
+	tags, err := remote.List(tag.Repository, options...)
 	if err != nil {
 		return fmt.Errorf("listing the tags: %w", err)
 	}
@@ -97,7 +101,7 @@ func (r Registry) options(ctx context.Context) []remote.Option {
 		remote.WithTransport(r.Transport),
 		remote.WithAuthFromKeychain(authn.DefaultKeychain),
 	}
-	if r.Throttled {
+	if r.Throttled != nil && r.Throttled() {
 		options = append(options, remote.WithRetryStatusCodes(serverErrors...))
 	}
 	return options
