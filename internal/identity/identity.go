@@ -38,7 +38,7 @@ type field struct {
 func Of(req *http.Request) Request {
 	u := req.URL
 	t := target{cmp.Or(req.Method, http.MethodGet), u.Scheme, u.Host, cmp.Or(req.Host, u.Host), u.Opaque, u.Path, u.RawPath, u.RawQuery}
-	r := Request{ID: hash(t)}
+	r := Request{ID: Hash(t)}
 	r.Target = r.ID[0]
 	if u.User != nil {
 		r.add(field{value: u.User.String()}, true)
@@ -57,7 +57,7 @@ func Of(req *http.Request) Request {
 
 // add sums the hashes, so that the order in which a map gives the headers does not matter.
 func (r *Request) add(f field, isCredential bool) {
-	h := hash(f)
+	h := Hash(f)
 	r.ID[0] += h[0]
 	r.ID[1] += h[1]
 	if isCredential {
@@ -65,7 +65,8 @@ func (r *Request) add(f field, isCredential bool) {
 	}
 }
 
-func hash[T comparable](v T) ID {
+// Hash returns the ID of any value, for what has to be recognised but must not be kept.
+func Hash[T comparable](v T) ID {
 	return ID{maphash.Comparable(seeds[0], v), maphash.Comparable(seeds[1], v)}
 }
 

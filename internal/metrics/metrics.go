@@ -19,8 +19,9 @@ const prefix = "reconcile_throttle_"
 
 // Metrics is the one collector that all the engines on a registry share.
 type Metrics struct {
-	waits   *prometheus.HistogramVec
-	lookups *prometheus.CounterVec
+	waits    *prometheus.HistogramVec
+	lookups  *prometheus.CounterVec
+	requests *prometheus.CounterVec
 
 	mu      sync.Mutex
 	sources []func() Source // each returns nil once the source is gone
@@ -41,6 +42,10 @@ func Register(r prometheus.Registerer) (*Metrics, error) {
 			Name: prefix + "cache_lookups_total",
 			Help: "Image cache lookups, by result.",
 		}, []string{"cache", "result"}),
+		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: prefix + "http_cache_requests_total",
+			Help: "Requests to HTTP caches, by result.",
+		}, []string{"result"}),
 	}
 	err := r.Register(m)
 	if taken := (prometheus.AlreadyRegisteredError{}); errors.As(err, &taken) {
@@ -86,10 +91,16 @@ func (m *Metrics) Lookups(cache, result string) prometheus.Counter {
 	return m.lookups.WithLabelValues(cache, result)
 }
 
+// HTTPCacheRequests returns the counter of the requests to HTTP caches that had one result.
+func (m *Metrics) HTTPCacheRequests(result string) prometheus.Counter {
+	return m.requests.WithLabelValues(result)
+}
+
 // Describe implements [prometheus.Collector].
 func (m *Metrics) Describe(ch chan<- *prometheus.Desc) {
 	m.waits.Describe(ch)
 	m.lookups.Describe(ch)
+	m.requests.Describe(ch)
 	for _, f := range families {
 		ch <- f.desc
 	}
@@ -99,6 +110,7 @@ func (m *Metrics) Describe(ch chan<- *prometheus.Desc) {
 func (m *Metrics) Collect(ch chan<- prometheus.Metric) {
 	m.waits.Collect(ch)
 	m.lookups.Collect(ch)
+	m.requests.Collect(ch)
 	m.mu.Lock()
 	sources := slices.Clone(m.sources)
 	m.mu.Unlock()
