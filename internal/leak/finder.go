@@ -1,12 +1,8 @@
 package leak
 
 import (
-	"context"
 	"maps"
-	"math/rand/v2"
-	"runtime"
 	"sync"
-	"sync/atomic"
 	"weak"
 
 	"github.com/go-logr/logr"
@@ -30,7 +26,7 @@ func (f *Finder) watch(name string) *watch {
 		f.watches = map[string]weak.Pointer[watch]{}
 	}
 	maps.DeleteFunc(f.watches, func(_ string, w weak.Pointer[watch]) bool { return w.Value() == nil })
-	w := &watch{}
+	w := newWatch(f.Log, name)
 	f.watches[name] = weak.Make(w)
 	return w
 }
@@ -43,22 +39,5 @@ func (f *Finder) Live(name string) int {
 	if w == nil {
 		return 0
 	}
-	return int(w.live.Load()) * stride
-}
-
-// stride is the number of reconciles that one sample stands for.
-const stride = 32
-
-type watch struct{ live atomic.Int64 }
-
-type sample struct {
-	context.Context
-	watch *watch
-}
-
-func (w *watch) picks() bool { return rand.Uint32()%stride == 0 }
-
-func (w *watch) follow(s *sample) {
-	w.live.Add(1)
-	runtime.AddCleanup(s, func(w *watch) { w.live.Add(-1) }, w)
+	return w.live()
 }
