@@ -124,3 +124,16 @@ groups:
     annotations:
       summary: "The cache {{ $labels.cache }} has been serving expired answers for an hour."
       description: Tags that have moved go unnoticed. Lookups begin to wait or fail when THROTTLE_CACHE_STALE_LIMIT is reached.
+
+  # Each replica is judged alone, since each has its own memory. Comparing the least of now with
+  # the most of before keeps the noise of a level estimate from firing it.
+  - alert: ThrottleContextsLeaking
+    expr: |
+      min_over_time(reconcile_throttle_live_contexts[5m])
+      > max_over_time(reconcile_throttle_live_contexts[5m] offset 15m) + 50
+    for: 20m
+    labels:
+      severity: warning
+    annotations:
+      summary: "More and more contexts of {{ $labels.controller }} outlive their reconciles."
+      description: Its memory may grow without bound. If goroutines wait for those contexts, set THROTTLE_CANCEL_CONTEXT.

@@ -255,3 +255,23 @@ tests:
       exp_annotations:
         summary: The cache releases has been serving expired answers for an hour.
         description: Tags that have moved go unnoticed. Lookups begin to wait or fail when THROTTLE_CACHE_STALE_LIMIT is reached.
+
+- name: contexts that keep growing fire until a restart, and a step or a noisy level does not
+  interval: 1m
+  input_series:
+  - series: reconcile_throttle_live_contexts{job="fleet", pod="a", controller="cluster"}
+    values: 0+120x50 0x10
+  - series: reconcile_throttle_live_contexts{job="fleet", pod="a", controller="step"}
+    values: 0x15 5000x45
+  - series: reconcile_throttle_live_contexts{job="fleet", pod="a", controller="noisy"}
+    values: 800+100x4 800+100x4 800+100x4 800+100x4 800+100x4 800+100x4 800+100x4 800+100x4 800+100x4 800+100x4
+  alert_rule_test:
+  - {alertname: ThrottleContextsLeaking, eval_time: 30m, exp_alerts: []}
+  - alertname: ThrottleContextsLeaking
+    eval_time: 41m
+    exp_alerts:
+    - exp_labels: {severity: warning, job: fleet, pod: a, controller: cluster}
+      exp_annotations:
+        summary: More and more contexts of cluster outlive their reconciles.
+        description: Its memory may grow without bound. If goroutines wait for those contexts, set THROTTLE_CANCEL_CONTEXT.
+  - {alertname: ThrottleContextsLeaking, eval_time: 52m, exp_alerts: []}
