@@ -50,18 +50,22 @@ func requests(names ...string) (all []ctrl.Request) {
 }
 
 // start runs a throttled controller with one worker until the test ends, and queues the keys.
-func start(t *testing.T, th *throttle.Throttle, name string, r reconcile.Func, keys []ctrl.Request, opts ...wrappers.Option[ctrl.Request]) {
+// Adding a key to the result is a further event.
+func start(t *testing.T, th *throttle.Throttle, name string, r reconcile.Func, keys []ctrl.Request, opts ...wrappers.Option[ctrl.Request]) workqueue.TypedInterface[ctrl.Request] {
 	t.Helper()
 	o, _ := wrappers.Controller(th, name, controller.Options{Reconciler: r, SkipNameValidation: new(true)}, nil, opts...)
 	c, err := controller.NewUnmanaged(name, o)
 	must(t, err)
+	queue := make(chan workqueue.TypedInterface[ctrl.Request], 1)
 	must(t, c.Watch(source.Func(func(_ context.Context, q workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
 		for _, key := range keys {
 			q.Add(key)
 		}
+		queue <- q
 		return nil
 	})))
 	stopped := make(chan error)
 	go func() { stopped <- c.Start(t.Context()) }()
 	t.Cleanup(func() { must(t, <-stopped) })
+	return <-queue
 }
