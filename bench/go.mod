@@ -11,6 +11,7 @@ require (
 	github.com/go-logr/logr v1.4.4
 	github.com/google/go-containerregistry v0.22.1
 	github.com/google/go-github/v93 v93.0.0
+	github.com/gregjones/httpcache v0.0.0-20190611155906-901d90724c79
 	github.com/prometheus/client_golang v1.24.1
 	github.com/reconcilethrottle/reconcile-throttle v0.0.0
 	github.com/sony/gobreaker/v2 v2.4.0

@@ -24,9 +24,10 @@ type answer struct {
 	sent   time.Time // when its request was, which is the oldest that its contents can be
 	writes uint64    // its host's count of writes at that time
 
-	until time.Time   // when a challenge or a token is forgotten; zero for any other answer
+	until time.Time   // when a challenge, a token or tooLarge is forgotten; zero for any other answer
 	token identity.ID // the key of a token's mark
 
+	tooLarge    bool // there is no copy, and only the times are set
 	mayHidePage bool // it may be a full last page, which a 304 cannot vouch for
 }
 
@@ -35,11 +36,10 @@ type answer struct {
 func newAnswer(resp *http.Response, isRefusal bool) *answer {
 	header := resp.Header.Clone()
 	for name := range header {
-		lower := strings.ToLower(name)
-		if lower == "set-cookie" || lower == "age" {
+		switch canonical := http.CanonicalHeaderKey(name); {
+		case canonical == "Set-Cookie", canonical == "Age":
 			delete(header, name)
-		}
-		if !isRefusal && isAboutQuota(lower) {
+		case isAboutQuota(canonical) && !isRefusal:
 			delete(header, name)
 		}
 	}
@@ -51,7 +51,7 @@ func newAnswer(resp *http.Response, isRefusal bool) *answer {
 }
 
 func isAboutQuota(name string) bool {
-	return name == "retry-after" || strings.Contains(name, "ratelimit") || strings.Contains(name, "rate-limit")
+	return name == "Retry-After" || strings.Contains(name, "Ratelimit") || strings.Contains(name, "Rate-Limit")
 }
 
 // response returns the answer as one that the caller may change.

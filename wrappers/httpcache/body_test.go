@@ -96,6 +96,20 @@ func TestABodyOverASixteenthOfTheSizeArrivesWholeAndIsNotKept(t *testing.T) {
 	}
 }
 
+func TestABodyThatWasTooLargeIsTriedAgainLater(t *testing.T) {
+	run(t, sized(64<<10), func(r *rig) {
+		r.serve(tagged(strings.Repeat("x", 1<<20)))
+		r.get(item)
+		r.serve(tagged("small"))
+		for range 11 {
+			r.want(item, "small")
+			time.Sleep(time.Minute)
+		}
+		r.want(item, "small")
+		r.wantSent(12, 1)
+	})
+}
+
 func TestIdleAnswersExpire(t *testing.T) {
 	run(t, defaults, func(r *rig) {
 		for _, idle := range []time.Duration{time.Hour, time.Hour, time.Hour, 3 * time.Hour, 0} {

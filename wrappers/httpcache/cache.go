@@ -75,11 +75,11 @@ func (c *Cache) RoundTrip(req *http.Request) (*http.Response, error) {
 	if c.engine == nil || req.URL == nil {
 		return c.next.RoundTrip(req)
 	}
+	settings := c.engine.Settings()
 	if isWrite(req) {
 		c.results[bypass].Inc()
-		return c.write(req)
+		return c.write(req, settings)
 	}
-	settings := c.engine.Settings()
 	if settings.Observe || c.closed.Load() || !isPlainRead(req) {
 		c.results[bypass].Inc()
 		return c.send(req)

@@ -10,8 +10,7 @@ import (
 	"strconv"
 )
 
-// defaultPageSizes are the usual ones under 50. Larger defaults, and the caps
-// that services put on the size that a request asks for, are multiples of 50.
+// defaultPageSizes are the usual ones under 50. Larger ones are multiples of 50.
 var defaultPageSizes = []int{10, 20, 25, 30}
 
 var nextLink = regexp.MustCompile(`(?i)\brel\s*=\s*("[^"]*)?\bnext\b`)
@@ -37,16 +36,16 @@ func mayBePageSize(items int, query url.Values) bool {
 	if items == 0 {
 		return false
 	}
-	if items%50 == 0 {
-		return true
-	}
 	// Services call the size per_page, page_size, limit, n and more, so any parameter may be it.
 	for name, values := range query {
 		if name != "page" && slices.Contains(values, strconv.Itoa(items)) {
 			return true
 		}
 	}
-	return !query.Has("per_page") && slices.Contains(defaultPageSizes, items)
+	if size, _ := strconv.Atoi(query.Get("per_page")); size > 0 {
+		return items%100 == 0 // GitHub and GitLab give a larger request 100
+	}
+	return items%50 == 0 || slices.Contains(defaultPageSizes, items)
 }
 
 // listLengths returns the length of a JSON array, or those of the arrays in the fields of a JSON object.

@@ -2,6 +2,7 @@ package httpcache
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -12,9 +13,14 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/loader"
 )
 
-// maxSharedWait is how long a request may keep identical ones waiting. They are then sent
-// themselves, so that one connection that hangs does not stop all the workers.
-const maxSharedWait = 10 * time.Second
+const (
+	// maxSharedWait is how long a request may keep identical ones waiting. They are then sent
+	// themselves, so that one connection that hangs does not stop all the workers.
+	maxSharedWait = 10 * time.Second
+	// tooLargeLifetime is how long a request is passed on after its body has turned out too large.
+	// A body that does not announce its length would otherwise be copied in vain each time.
+	tooLargeLifetime = 10 * time.Minute
+)
 
 // A read is one GET or HEAD that the cache may be able to answer.
 type read struct {
@@ -50,6 +56,10 @@ func (c *Cache) newRead(req *http.Request, settings *engine.Settings) *read {
 
 func (r *read) do() (*http.Response, error) {
 	ctx, stored := r.req.Context(), r.cache.store.get(r.id.ID)
+	if stored != nil && stored.tooLarge {
+		r.cache.results[bypass].Inc()
+		return r.cache.send(r.req)
+	}
 	if ctx.Value(freshKey{}) != nil || ctx.Err() != nil {
 		return r.fetch(stored)
 	}
@@ -65,7 +75,7 @@ func (r *read) do() (*http.Response, error) {
 // mayUse reports whether an answer, which may be nil, can be given without asking the upstream.
 func (r *read) mayUse(a *answer) bool {
 	switch {
-	case a == nil:
+	case a == nil || a.tooLarge:
 		return false
 	case !a.until.IsZero():
 		return r.cache.store.isCurrentHandshake(a)
@@ -148,9 +158,9 @@ func (r *read) fetch(stored *answer) (*http.Response, error) {
 		a.body, a.mayHidePage = stored.body, stored.mayHidePage
 		r.keep(a)
 	case resp.Body == http.NoBody || r.req.Method == http.MethodHead:
-		r.complete(a, nil, true)
+		r.complete(a, nil, nil)
 	default:
-		record(resp, r.cache.store, func(body []byte, whole bool) { r.complete(a, body, whole) })
+		record(resp, r.cache.store, func(body []byte, err error) { r.complete(a, body, err) })
 	}
 	return resp, nil
 }
@@ -188,8 +198,11 @@ func (r *read) hasUse(resp *http.Response) bool {
 }
 
 // complete gives an answer its body, which says what else is to be known about it.
-func (r *read) complete(a *answer, body []byte, whole bool) {
-	if !whole {
+func (r *read) complete(a *answer, body []byte, err error) {
+	if errors.Is(err, errTooLarge) && a.code == http.StatusOK {
+		r.cache.store.put(r.id.ID, &answer{tooLarge: true, sent: a.sent, until: time.Now().Add(tooLargeLifetime)})
+	}
+	if err != nil {
 		r.finish(nil)
 		return
 	}

@@ -1,6 +1,7 @@
 package httpcache
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"sync"
@@ -16,6 +17,12 @@ const (
 	maxDrainTime = 50 * time.Millisecond
 )
 
+// These say why a body has no copy. No caller sees them.
+var (
+	errTooLarge = errors.New("the body is too large")
+	errGaveUp   = errors.New("the body was cut off, was slow, or found no room")
+)
+
 // A recorder is a body that copies what its caller reads.
 type recorder struct {
 	source io.ReadCloser
@@ -28,11 +35,11 @@ type recorder struct {
 	mu    sync.Mutex
 	copy  []byte // the store has reserved its capacity
 	timer *time.Timer
-	done  func(body []byte, whole bool) // nil once it has been called
+	done  func(body []byte, err error) // nil once it has been called
 }
 
-// record replaces the body of a response, and calls done once: with all of it, or on giving up.
-func record(resp *http.Response, s *store, done func(body []byte, whole bool)) {
+// record replaces the body of a response, and calls done once: with all of it, or with an error.
+func record(resp *http.Response, s *store, done func(body []byte, err error)) {
 	r := &recorder{source: resp.Body, length: resp.ContentLength, store: s, done: done}
 	resp.Body = r
 	r.mu.Lock()
@@ -55,22 +62,23 @@ func (r *recorder) readLocked(p []byte) (int, error) {
 	defer r.mu.Unlock()
 	switch {
 	case r.done == nil:
+	case int64(len(r.copy)+n) > r.store.maxBody:
+		r.endLocked(errTooLarge)
 	case !r.appendLocked(p[:n]):
-		r.endLocked(false)
-	case err == io.EOF:
-		r.endLocked(r.length < 0 || r.length == int64(len(r.copy)))
+		r.endLocked(errGaveUp)
+	case err == io.EOF && r.hasItsLengthLocked():
+		r.endLocked(nil)
 	case err != nil:
-		r.endLocked(false)
+		r.endLocked(errGaveUp)
 	}
 	return n, err
 }
 
-// appendLocked reports false if the body is too large, or the store has no room for it.
+func (r *recorder) hasItsLengthLocked() bool { return r.length < 0 || r.length == int64(len(r.copy)) }
+
+// appendLocked reports false if the store has no room.
 func (r *recorder) appendLocked(p []byte) bool {
 	needed, capacity := int64(len(r.copy)+len(p)), int64(cap(r.copy))
-	if needed > r.store.maxBody {
-		return false
-	}
 	if needed > capacity {
 		grown := min(max(needed, r.length, 2*capacity), r.store.maxBody)
 		if !r.store.reserve(grown - capacity) {
@@ -82,9 +90,9 @@ func (r *recorder) appendLocked(p []byte) bool {
 	return true
 }
 
-func (r *recorder) endLocked(whole bool) {
+func (r *recorder) endLocked(err error) {
 	r.timer.Stop()
-	r.done(r.copy, whole)
+	r.done(r.copy, err)
 	r.store.release(int64(cap(r.copy)))
 	r.done, r.copy = nil, nil
 }
@@ -93,7 +101,7 @@ func (r *recorder) giveUp() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.done != nil {
-		r.endLocked(false)
+		r.endLocked(errGaveUp)
 	}
 }
 

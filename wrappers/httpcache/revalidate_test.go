@@ -112,6 +112,8 @@ func TestANewPageIsNotHiddenBehindAFullLastOne(t *testing.T) {
 		{"?per_page=7&page=2", list(7), `<https://api.test/item?next=1>; rel="prev"`, true},
 		{"?per_page=7&page=2", list(2), "", false},
 		{"?per_page=100", list(30), "", false},
+		{"?per_page=100&page=3", list(50), "", false},
+		{"?limit=100", list(50), "", true},
 		{"?per_page=500", list(100), "", true},
 		{"?per_page=7", list(7), next, false},
 		{"?n=3", `{"name": "app", "tags": ["a", "b", "c"]}`, "", true},

@@ -4,9 +4,11 @@ import (
 	"hash/maphash"
 	"io"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 
+	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
 )
 
@@ -21,7 +23,7 @@ func (w *writeCounts) of(req *http.Request) *atomic.Uint64 {
 }
 
 // write sends a request that may change any answer of its host.
-func (c *Cache) write(req *http.Request) (*http.Response, error) {
+func (c *Cache) write(req *http.Request, settings *engine.Settings) (*http.Response, error) {
 	count := c.writes.of(req)
 	count.Add(1)
 	defer count.Add(1)
@@ -30,7 +32,8 @@ func (c *Cache) write(req *http.Request) (*http.Response, error) {
 		return resp, err
 	}
 	// Some services send the headers first and then do the work. The body of an upgrade has to stay writable.
-	if resp.Body != nil && resp.Body != http.NoBody && resp.StatusCode != http.StatusSwitchingProtocols {
+	mayGoOn := resp.Body != nil && resp.Body != http.NoBody && resp.StatusCode != http.StatusSwitchingProtocols
+	if mayGoOn && slices.ContainsFunc(settings.Upstreams, func(e engine.UpstreamEntry) bool { return e.Reuse > 0 }) {
 		resp.Body = &writeBody{ReadCloser: resp.Body, count: count}
 	}
 	return resp, nil
