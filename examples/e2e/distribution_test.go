@@ -4,54 +4,39 @@ package e2e
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
-	"maps"
-	"net/http"
 	"sync/atomic"
 	"testing"
 
-	"github.com/distribution/reference"
-	"github.com/docker/distribution"
-	"github.com/docker/distribution/manifest/schema2"
-	registryclient "github.com/docker/distribution/registry/client"
 	"github.com/go-logr/logr/funcr"
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/reconcilethrottle/reconcile-throttle/examples/clients"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 )
 
-// TestDistributionClient uses docker/distribution's v2.8 client. Its requests
-// carry no context, so Transport cannot see which reconcile a request is from,
-// nor that it is the breaker's probe.
+// TestDistributionClient uses the recipe for docker/distribution's v2.8 client, whose own requests
+// carry no context.
 func TestDistributionClient(t *testing.T) {
 	t.Parallel()
 	r := startRegistry(t)
 	th, err := throttle.New(throttle.Options{Registerer: prometheus.NewRegistry()})
 	must(t, err)
-	throttled := wrappers.Transport(th, r.transport())
-	transport := roundTripper(func(req *http.Request) (*http.Response, error) {
-		if controller.ReconcileIDFromContext(req.Context()) != "" {
-			t.Errorf("%s carries the reconcile's context, which this test is meant to do without", req.URL)
-		}
-		return throttled.RoundTrip(req)
-	})
+	images := clients.NewDistribution(th, r.transport())
 
-	// The reconciler returns its error, which is what brings back a key whose request had no context.
-	var finished, failed atomic.Int32
+	// The reconciler swallows its error, so only the context on each request brings a refused key back.
+	var finished atomic.Int32
 	var done [fleetSize]atomic.Bool
 	runController(t, th, func(ctx context.Context, key int) (reconcile.Result, error) {
-		got, err := readVersion(ctx, r.host, transport, version(key))
+		config, err := images.Fetch(ctx, r.imageIn(repository)(version(key)), nil)
 		if err != nil {
-			failed.Add(1)
-			return reconcile.Result{}, fmt.Errorf("looking up the release: %v", err) // flattened, as real code does
+			return reconcile.Result{}, nil
 		}
+		got := config.Config.Labels[versionLabel]
 		if got != version(key) {
 			t.Errorf("key %d has version %q, want %q", key, got, version(key))
 		}
@@ -78,14 +63,41 @@ func TestDistributionClient(t *testing.T) {
 
 	all := r.traffic()
 	t.Logf("%d of %d requests got 429.", all.refused(), len(all))
-	// Transport counts each 429 against the host. Nothing ties a returned error to that
-	// request, so the error counts against the controller's own upstream.
-	got := map[string]int{}
 	for _, u := range th.Status().Upstreams {
-		got[u.Name] = int(u.Refusals)
+		want := 0
+		if u.Name == r.host {
+			want = all.refused()
+		}
+		if int(u.Refusals) != want || u.CallsWithoutContext != 0 {
+			t.Errorf("want %d refusals, and no call without a context: %+v", want, u)
+		}
 	}
-	if want := map[string]int{r.host: all.refused(), "default": int(failed.Load())}; !maps.Equal(got, want) {
-		t.Errorf("the refusals by upstream are %v, want %v", got, want)
+}
+
+// TestDistributionCache checks the recipe's resolver against a real registry's digests.
+func TestDistributionCache(t *testing.T) {
+	t.Parallel()
+	r := startRegistry(t)
+	th, err := throttle.New(throttle.Options{Registerer: prometheus.NewRegistry(), CancelContext: true})
+	must(t, err)
+	cache := clients.NewDistribution(th, r.transport()).NewCache("releases")
+	t.Cleanup(cache.Close)
+
+	var finished atomic.Int32
+	runController(t, th, func(ctx context.Context, key int) (reconcile.Result, error) {
+		config, err := cache.Lookup(ctx, r.imageIn(repository)(version(key)), nil)
+		if err != nil {
+			return reconcile.Result{}, err
+		}
+		if got := config.Config.Labels[versionLabel]; got != version(key) {
+			t.Errorf("key %d has version %q, want %q", key, got, version(key))
+		}
+		finished.Add(1)
+		return reconcile.Result{}, nil
+	})
+	waitFor(t, "every key", func() bool { return finished.Load() >= fleetSize })
+	if n := len(r.traffic()); n >= fleetSize {
+		t.Errorf("%d keys on %d releases took %d requests, want under one each", fleetSize, releases, n)
 	}
 }
 
@@ -112,33 +124,3 @@ func runController(t *testing.T, th *throttle.Throttle, r reconcile.TypedFunc[in
 	go func() { stopped <- c.Start(t.Context()) }()
 	t.Cleanup(func() { must(t, <-stopped) })
 }
-
-func readVersion(ctx context.Context, host string, transport http.RoundTripper, tag string) (string, error) {
-	name, err := reference.WithName(repository)
-	if err != nil {
-		return "", err
-	}
-	repo, err := registryclient.NewRepository(name, "https://"+host, transport)
-	if err != nil {
-		return "", err
-	}
-	manifests, err := repo.Manifests(ctx)
-	if err != nil {
-		return "", err
-	}
-	manifest, err := manifests.Get(ctx, "", distribution.WithTag(tag))
-	if err != nil {
-		return "", err
-	}
-	blob, err := repo.Blobs(ctx).Get(ctx, manifest.(*schema2.DeserializedManifest).Config.Digest)
-	if err != nil {
-		return "", err
-	}
-	var config v1.ConfigFile
-	err = json.Unmarshal(blob, &config)
-	return config.Config.Labels[versionLabel], err
-}
-
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
