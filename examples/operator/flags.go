@@ -13,6 +13,7 @@ type flags struct {
 	namespace, shard       string
 	mirror                 string
 	leaderElect            bool
+	httpCache              bool
 	imageCache             bool
 	scan                   bool
 	unthrottled            bool
@@ -29,6 +30,7 @@ func parseFlags() (*flags, error) {
 	flag.StringVar(&f.shard, "shard", "", "Manage only the Clusters in this namespace. Shards share what they learn of a registry.")
 	flag.StringVar(&f.mirror, "mirror", "", "Host of a registry to ask first. An image's own registry is asked if that fails.")
 	flag.BoolVar(&f.leaderElect, "leader-elect", false, "Elect one leader for each shard.")
+	flag.BoolVar(&f.httpCache, "http-cache", true, "Remember a registry's challenge and tokens, and revalidate its answers.")
 	flag.BoolVar(&f.imageCache, "image-cache", true, "Cache release lookups.")
 	flag.BoolVar(&f.scan, "scan", false, "Only check that each release's tag is listed, and mark a Cluster as failed on any error.")
 	flag.BoolVar(&f.unthrottled, "unthrottled", false, "Run without the library, for comparison.")

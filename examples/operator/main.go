@@ -22,6 +22,7 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle/lease"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
+	"github.com/reconcilethrottle/reconcile-throttle/wrappers/httpcache"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers/imagecache"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers/logging"
 )
@@ -77,6 +78,11 @@ func run(ctx context.Context) error {
 	// Only the registry's client gets the throttled transport. In the manager's
 	// rest.Config it could hold up leader election.
 	transport := wrappers.Transport(t, remote.DefaultTransport)
+	if f.httpCache {
+		cache := httpcache.New(t, remote.DefaultTransport) // it has a Transport inside it
+		defer cache.Close()
+		transport = cache
+	}
 	if f.scan {
 		scan := &controller.ScanReconciler{Client: c, Secrets: mgr.GetAPIReader(), Scan: release.Registry{Transport: transport}.Scan}
 		if err := scan.SetupWithManager(mgr); err != nil {

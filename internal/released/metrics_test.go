@@ -19,6 +19,7 @@ import (
 
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
+	"github.com/reconcilethrottle/reconcile-throttle/wrappers/httpcache"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers/imagecache"
 )
 
@@ -42,6 +43,11 @@ var series = []string{
 	`COUNTER reconcile_throttle_cache_lookups_total{cache="releases",result="miss"}`,
 	`COUNTER reconcile_throttle_cache_lookups_total{cache="releases",result="stale"}`,
 	`COUNTER reconcile_throttle_cache_lookups_total{cache="releases",result="error"}`,
+	`COUNTER reconcile_throttle_http_cache_requests_total{result="hit"}`,
+	`COUNTER reconcile_throttle_http_cache_requests_total{result="shared"}`,
+	`COUNTER reconcile_throttle_http_cache_requests_total{result="revalidated"}`,
+	`COUNTER reconcile_throttle_http_cache_requests_total{result="miss"}`,
+	`COUNTER reconcile_throttle_http_cache_requests_total{result="bypass"}`,
 	`GAUGE reconcile_throttle_longest_running_seconds{controller="pods"}`,
 	`GAUGE reconcile_throttle_backing_off_tenants{upstream="quay.io"}`,
 	`GAUGE reconcile_throttle_quota_spent{upstream="api.test"}`,
@@ -91,6 +97,7 @@ func TestMetrics(t *testing.T) {
 		_ = th.Do(t.Context(), "quay.io", func(context.Context) error { return errors.New("429 Too Many Requests") })
 		cache := imagecache.New(th, "releases", func(context.Context, string, []byte) (string, error) { return "", nil })
 		defer cache.Close()
+		defer httpcache.New(th, quotaServer{}).Close()
 
 		got := scrape(t, registry)
 		for _, want := range series {
