@@ -23,7 +23,7 @@ import (
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
-	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
+	"github.com/reconcilethrottle/reconcile-throttle/wrappers/httpcache"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers/imagecache"
 )
 
@@ -34,13 +34,17 @@ import (
 // whose answer is cached. [Distribution.NewCache] already shares a fetch among its callers.
 type Distribution struct {
 	throttle  *throttle.Throttle
-	transport http.RoundTripper
+	transport *httpcache.Cache
 }
 
-// NewDistribution returns one that sends its requests through next.
+// NewDistribution returns one that sends its requests through next. Make one for the process, and close it
+// at the end: its HTTP cache saves the ping and the token that each lookup would ask for.
 func NewDistribution(t *throttle.Throttle, next http.RoundTripper) Distribution {
-	return Distribution{throttle: t, transport: wrappers.Transport(t, next)}
+	return Distribution{throttle: t, transport: httpcache.New(t, next)}
 }
+
+// Close drops the HTTP cache.
+func (d Distribution) Close() { d.transport.Close() }
 
 // withContext gives a context to requests that have none. The client's methods take one, and drop
 // it. Without it the throttle cannot tell whose request was refused, and a reconciler that
@@ -137,7 +141,8 @@ var (
 // again costs nothing, and the throttle notices when it has recovered.
 func (d Distribution) CheckMirror(ctx context.Context, host string) error {
 	// Without Optional, a refusal would bring the key back although the source has served it.
-	_, err := d.ping(throttle.Optional(ctx), "https://"+host)
+	// Without Fresh, a remembered challenge would answer for a mirror that has stopped.
+	_, err := d.ping(httpcache.Fresh(throttle.Optional(ctx)), "https://"+host)
 	switch {
 	case err == nil:
 		return nil

@@ -98,6 +98,7 @@ func TestDistributionBringsAKeyBackWhicheverRequestIsRefused(t *testing.T) {
 			t.Parallel()
 			r, th := startTokenRegistry(t, refused), newThrottle(t, throttle.Options{})
 			d, image, secret := NewDistribution(th, r.Client().Transport), r.host+"/ocp/release:4.19", r.pullSecret(t, "a:right")
+			defer d.Close()
 			checkComesBack(t, th, func(ctx context.Context) error {
 				if _, err := d.Resolve(ctx, image, secret); err != nil {
 					return err
@@ -111,7 +112,9 @@ func TestDistributionBringsAKeyBackWhicheverRequestIsRefused(t *testing.T) {
 func TestDistributionsCacheFetchesOnceAndChecksEverySecret(t *testing.T) {
 	t.Parallel()
 	r := startTokenRegistry(t, "")
-	cache := NewDistribution(newThrottle(t, throttle.Options{}), r.Client().Transport).NewCache("releases")
+	d := NewDistribution(newThrottle(t, throttle.Options{}), r.Client().Transport)
+	defer d.Close()
+	cache := d.NewCache("releases")
 	defer cache.Close()
 	byTag, byDigest := r.host+"/ocp/release:4.19", r.host+"/ocp/release@"+digest.FromString(releaseManifest).String()
 	for account, image := range map[string]string{"a:right": byTag, "b:right": byTag, "c:right": byDigest} {
@@ -122,6 +125,9 @@ func TestDistributionsCacheFetchesOnceAndChecksEverySecret(t *testing.T) {
 	}
 	if heads, gets := r.count("HEAD manifests"), r.count("GET manifests"); heads != 3 || gets != 1 {
 		t.Errorf("%d HEADs and %d GETs of the manifest, want 3 and 1", heads, gets)
+	}
+	if pings, tokens := r.count("GET ping"), r.count("GET token"); pings != 1 || tokens != 3 {
+		t.Errorf("%d pings and %d tokens, want 1 and 3", pings, tokens)
 	}
 	for _, secret := range [][]byte{r.pullSecret(t, "d:wrong"), nil, []byte("not JSON")} {
 		if _, err := cache.Lookup(t.Context(), byTag, secret); err == nil {
@@ -134,6 +140,7 @@ func TestAMirrorWhoseBreakerIsOpenIsNotAskedAndIsNotDown(t *testing.T) {
 	t.Parallel()
 	r, th := startTokenRegistry(t, ""), newThrottle(t, throttle.Options{BreakerMinCooldown: time.Hour})
 	d := NewDistribution(th, r.Client().Transport)
+	defer d.Close()
 	must(t, d.CheckMirror(t.Context(), r.host))
 
 	for range 10 {

@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
+	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 )
 
 // A wiring returns one object's call. With a nil Throttle it uses the client as it comes, and none of the recipe.
@@ -36,7 +37,7 @@ var wirings = map[string]wiring{
 				if th == nil {
 					return errorOf(remote.List(repository, remote.WithContext(ctx)))
 				}
-				return errorOf(remote.List(repository, RegistryOptions(ctx, th)...))
+				return errorOf(remote.List(repository, RegistryOptions(ctx, wrappers.Transport(th, remote.DefaultTransport))...))
 			}
 		}
 	},

@@ -19,7 +19,9 @@ func TestRegistryOptions(t *testing.T) {
 		}
 	}))
 	th := newThrottle(t, throttle.Options{})
+	transport := NewRegistryTransport(th)
+	defer transport.Close()
 	checkRetriesItself(t, th, func(ctx context.Context) error {
-		return errorOf(remote.Get(image, RegistryOptions(ctx, th)...))
+		return errorOf(remote.Get(image, RegistryOptions(ctx, transport)...))
 	})
 }

@@ -10,11 +10,13 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
+	"github.com/reconcilethrottle/reconcile-throttle/wrappers/httpcache"
 )
 
 // Some clients' GetBody returns the reader that is being sent, or closes it. A transport
@@ -24,9 +26,9 @@ func TestTheServerReceivesTheSameBytesAsWithoutTransport(t *testing.T) {
 		for _, write := range []bool{false, true} {
 			for _, refused := range []int{0, 1} {
 				t.Run(fmt.Sprintf("%s/write=%t/429s=%d", name, write, refused), func(t *testing.T) {
-					want := receivedFrom(t, s, nil, write, refused)
+					want := receivedFrom(t, s, nil, http.DefaultTransport, write, refused)
 					th := newThrottle(t, throttle.Options{})
-					got := receivedFrom(t, s, th, write, refused)
+					got := receivedFrom(t, s, th, wrappers.Transport(th, http.DefaultTransport), write, refused)
 					if !slices.Equal(got, want) {
 						t.Errorf("the server received\n%q\nand without Transport\n%q", got, want)
 					}
@@ -42,13 +44,29 @@ func TestTheServerReceivesTheSameBytesAsWithoutTransport(t *testing.T) {
 	}
 }
 
+func TestTheServerReceivesTheSameBytesAsWithoutTheHTTPCache(t *testing.T) {
+	for name, s := range sdks {
+		for _, write := range []bool{false, true} {
+			t.Run(fmt.Sprintf("%s/write=%t", name, write), func(t *testing.T) {
+				th := newThrottle(t, throttle.Options{Upstreams: map[string]throttle.UpstreamOptions{"*": {Reuse: time.Hour}}})
+				cache := httpcache.New(th, http.DefaultTransport)
+				defer cache.Close()
+				want, got := receivedFrom(t, s, nil, http.DefaultTransport, write, 1), receivedFrom(t, s, th, cache, write, 1)
+				if !slices.Equal(got, want) {
+					t.Errorf("the server received\n%q\nand without the cache\n%q", got, want)
+				}
+			})
+		}
+	}
+}
+
 // varying matches what differs between two runs of one client: the port, and AWS's clock,
 // request ids and signatures.
 var varying = regexp.MustCompile(`127\.0\.0\.1:\d+|\d{8}T\d{6}Z|fake/\d{8}|Invocation-Id: \S+|Signature=\w+`)
 
 // receivedFrom makes one read or write in a reconcile, and returns the requests as they
 // reached the server. A nil th leaves the library out.
-func receivedFrom(t *testing.T, s sdk, th *throttle.Throttle, write bool, refuse int) []string {
+func receivedFrom(t *testing.T, s sdk, th *throttle.Throttle, transport http.RoundTripper, write bool, refuse int) []string {
 	var mu sync.Mutex
 	var received []string
 	url := serve(t, func(w http.ResponseWriter, r *http.Request) {
@@ -71,7 +89,7 @@ func receivedFrom(t *testing.T, s sdk, th *throttle.Throttle, write bool, refuse
 		reply(http.StatusTooManyRequests, s.refusal)(w, r)
 	})
 
-	c, writeCall := s.connect(t, url, wrappers.Transport(th, http.DefaultTransport))
+	c, writeCall := s.connect(t, url, transport)
 	if write {
 		c = writeCall
 	}

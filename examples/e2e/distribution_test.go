@@ -27,6 +27,7 @@ func TestDistributionClient(t *testing.T) {
 	th, err := throttle.New(throttle.Options{Registerer: prometheus.NewRegistry()})
 	must(t, err)
 	images := clients.NewDistribution(th, r.transport())
+	t.Cleanup(images.Close)
 
 	// The reconciler swallows its error, so only the context on each request brings a refused key back.
 	var finished atomic.Int32
@@ -80,7 +81,9 @@ func TestDistributionCache(t *testing.T) {
 	r := startRegistry(t)
 	th, err := throttle.New(throttle.Options{Registerer: prometheus.NewRegistry(), CancelContext: true})
 	must(t, err)
-	cache := clients.NewDistribution(th, r.transport()).NewCache("releases")
+	images := clients.NewDistribution(th, r.transport())
+	t.Cleanup(images.Close)
+	cache := images.NewCache("releases")
 	t.Cleanup(cache.Close)
 
 	var finished atomic.Int32
