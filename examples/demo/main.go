@@ -1,5 +1,6 @@
 // Command demo reconciles 375 clusters against a rate-limited registry, first as a
-// stock controller would, then throttled, and then with the image cache as well.
+// stock controller would, then throttled, then with cancel-context, which cures the
+// reconciler's leak, and then with the image cache as well.
 // In a last run the registry refuses one namespace for an hour, and the others
 // finish at full speed. It takes the library's flags and variables.
 package main
@@ -69,7 +70,8 @@ func demo(ctx context.Context, c config, out io.Writer) error {
 	say := func(w io.Writer, format string, args ...any) { _, _ = fmt.Fprintf(w, format, args...) }
 	say(out, "%d clusters in %d namespaces, on %d release tags. A lookup takes %d requests, and the registry allows %g a second.\n",
 		c.objects, len(namespaces), tags, len(steps), c.qps)
-	say(out, "In the last run it answers all of %s with Retry-After: %s, and only the other namespaces are counted.\n\n",
+	say(out, "Each reconcile leaks a goroutine that waits for its context, with %d KB if the lookup succeeds.\n", metadataSize/1000)
+	say(out, "In the last run the registry answers all of %s with Retry-After: %s, and only the other namespaces are counted.\n\n",
 		namespaces[0], spentRetryAfter)
 
 	// A terminal's line is redrawn, and a pipe gets a new one now and then.
@@ -78,7 +80,7 @@ func demo(ctx context.Context, c config, out io.Writer) error {
 		every, end = 100*time.Millisecond, "\r"
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	say(table, "run\tdone\ta second\t429s\tlog lines\ttime\n")
+	say(table, "run\tdone\ta second\t429s\tlog lines\tmemory\ttime\n")
 	for _, m := range modes {
 		show := func(p progress, end string) {
 			bar := strings.Repeat("#", 20*p.done/p.servable)
@@ -93,8 +95,8 @@ func demo(ctx context.Context, c config, out io.Writer) error {
 		if p.done < p.servable {
 			note = " (gave up)"
 		}
-		say(table, "%s\t%d/%d\t%.1f\t%d\t%d\t%.1fs%s\n",
-			m.name, p.done, p.servable, float64(p.done)/p.elapsed.Seconds(), p.refused, p.lines, p.elapsed.Seconds(), note)
+		say(table, "%s\t%d/%d\t%.1f\t%d\t%d\t%.0f MB\t%.1fs%s\n",
+			m.name, p.done, p.servable, float64(p.done)/p.elapsed.Seconds(), p.refused, p.lines, float64(p.memory)/1e6, p.elapsed.Seconds(), note)
 	}
 	say(out, "\n")
 	return table.Flush()

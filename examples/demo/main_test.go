@@ -28,6 +28,9 @@ func TestTheWrappedRunsFinish(t *testing.T) {
 		if err != nil || p.done != want || m.spent != "" && p.refused == 0 {
 			t.Errorf("%s: %+v, %v", m.name, p, err)
 		}
+		if leaks := p.memory > want*metadataSize*3/4; leaks == m.cancels {
+			t.Errorf("%s added %d bytes for %d clusters", m.name, p.memory, want)
+		}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,22 +21,24 @@ import (
 )
 
 type mode struct {
-	name            string
-	wrapped, cached bool
-	spent           string // a namespace that the registry refuses throughout
+	name                     string
+	wrapped, cancels, cached bool
+	spent                    string // a namespace that the registry refuses throughout
 }
 
 var modes = []mode{
 	{name: "unwrapped"},
 	{name: "throttled", wrapped: true},
-	{name: "throttled + cache", wrapped: true, cached: true},
-	{name: "throttled, " + namespaces[0] + " refused", wrapped: true, spent: namespaces[0]},
+	{name: "+ cancel-context", wrapped: true, cancels: true},
+	{name: "+ image cache", wrapped: true, cancels: true, cached: true},
+	{name: "no cache, " + namespaces[0] + " refused", wrapped: true, cancels: true, spent: namespaces[0]},
 }
 
 type progress struct {
 	servable             int // the clusters that the registry would serve
 	done, refused, lines int
 	elapsed              time.Duration
+	memory               int // the bytes that the run had added by its end
 }
 
 // lineCounter stands in for the pod's log.
@@ -48,6 +51,7 @@ func (c *lineCounter) Write(p []byte) (int, error) {
 
 // run reconciles once each cluster that the registry would serve, or gives up.
 func (m mode) run(ctx context.Context, c config, every time.Duration, show func(progress)) (progress, error) {
+	before := memoryInUse()
 	registry := startRegistry(c.qps, m.spent)
 	defer registry.Close()
 
@@ -58,6 +62,7 @@ func (m mode) run(ctx context.Context, c config, every time.Duration, show func(
 	if m.wrapped {
 		log = logging.New(c.throttle, zap.WriteTo(&lines))
 		c.throttle.Logger = log
+		c.throttle.CancelContext = c.throttle.CancelContext || m.cancels
 		var err error
 		if t, err = throttle.New(c.throttle); err != nil {
 			return progress{}, err
@@ -74,17 +79,26 @@ func (m mode) run(ctx context.Context, c config, every time.Duration, show func(
 		lookUp = cache.Lookup
 	}
 
-	running, stop := context.WithTimeout(ctx, c.patience)
+	// The next run's memory is counted from when these have ended.
+	var leaked sync.WaitGroup
+	defer leaked.Wait()
+	running, stop := context.WithCancel(ctx)
 	defer stop()
+	finished := make(chan struct{})
 	var done atomic.Int64
 	clusters := newFleet(c.objects)
 	servable := clusters.outside(m.spent)
 	reconciler := reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-		_, err := lookUp(ctx, clusters.images[req], []byte(req.Namespace))
-		if err == nil && done.Add(1) == int64(servable) {
-			stop()
+		scratch := &scratchCache{}
+		leaked.Go(func() { scratch.expire(ctx) })
+		if _, err := lookUp(ctx, clusters.images[req], []byte(req.Namespace)); err != nil {
+			return reconcile.Result{}, err
 		}
-		return reconcile.Result{}, err
+		scratch.fill()
+		if done.Add(1) == int64(servable) {
+			close(finished)
+		}
+		return reconcile.Result{}, nil
 	})
 	o := controller.Options{MaxConcurrentReconciles: 10, Logger: log, SkipNameValidation: new(true)}
 	o, o.Reconciler = wrappers.Controller(t, "cluster", o, reconciler)
@@ -96,18 +110,28 @@ func (m mode) run(ctx context.Context, c config, every time.Duration, show func(
 		return progress{}, err
 	}
 
-	began, stopped, over := time.Now(), make(chan error), false
+	began, stopped := time.Now(), make(chan error, 1)
 	go func() { stopped <- ctrl.Start(running) }()
-	for tick := time.Tick(every); ; {
+	now := func() progress {
+		return progress{
+			servable: servable, done: int(done.Load()), refused: int(registry.refused.Load()),
+			lines: int(lines.Load()), elapsed: time.Since(began),
+		}
+	}
+	for tick, giveUp := time.Tick(every), time.After(c.patience); ; {
 		select {
 		case <-tick:
-		case err = <-stopped:
-			over = true
+			show(now())
+			continue
+		case err := <-stopped:
+			return now(), cmp.Or(err, ctx.Err())
+		case <-giveUp:
+		case <-finished:
 		}
-		p := progress{servable, int(done.Load()), int(registry.refused.Load()), int(lines.Load()), time.Since(began)}
-		if over {
-			return p, cmp.Or(err, ctx.Err())
-		}
-		show(p)
+		// Before the controller stops, since that frees what its reconciles have leaked.
+		p := now()
+		p.memory = max(memoryInUse()-before, 0)
+		stop()
+		return p, <-stopped
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/examples/operator/internal/release"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle/lease"
+	"github.com/reconcilethrottle/reconcile-throttle/throttle/tuning"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers/httpcache"
 	"github.com/reconcilethrottle/reconcile-throttle/wrappers/imagecache"
@@ -55,9 +56,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 
-	// Every controller is throttled but the one that applies the settings: a cap
-	// must not hold up the change that lifts it.
-	mgr = wrappers.Manager(t, mgr, wrappers.Except("tuning"))
+	mgr = wrappers.Manager(t, mgr)
 
 	// Start from the stored cooldown and rate, and share them from here on.
 	leases, err := coordinationv1.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
@@ -69,9 +68,11 @@ func run(ctx context.Context) error {
 		return err
 	}
 
-	c := mgr.GetClient()
-	tuning := &controller.TuningReconciler{Reader: c, Throttle: t, Base: f.throttle}
-	if err := errors.Join(mgr.Add(sharer), tuning.SetupWithManager(mgr)); err != nil {
+	// Take settings and resets from a ConfigMap while running.
+	tuner := tuning.New(t, f.throttle, mgr.GetConfig(), tuning.Options{
+		Namespace: f.namespace, Name: throttleName, ResetAnnotation: "fleet.example.com/reset",
+	})
+	if err := errors.Join(mgr.Add(sharer), mgr.Add(tuner)); err != nil {
 		return err
 	}
 
@@ -83,6 +84,7 @@ func run(ctx context.Context) error {
 		defer cache.Close()
 		transport = cache
 	}
+	c := mgr.GetClient()
 	if f.scan {
 		scan := &controller.ScanReconciler{Client: c, Secrets: mgr.GetAPIReader(), Scan: release.Registry{Transport: transport}.Scan}
 		if err := scan.SetupWithManager(mgr); err != nil {

@@ -4,13 +4,10 @@ import (
 	"errors"
 	"net/http"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
@@ -20,6 +17,9 @@ import (
 // For leader election and the throttle's Lease:
 // +kubebuilder:rbac:namespace=fleet-system,groups=coordination.k8s.io,resources=leases,verbs=get;watch;create;update
 // +kubebuilder:rbac:namespace=fleet-system,groups="",resources=events,verbs=create;patch
+
+// For the throttle's ConfigMap, with the permission above to create Events:
+// +kubebuilder:rbac:namespace=fleet-system,groups="",resources=configmaps,resourceNames=fleet-throttle,verbs=list;watch
 
 // newManager returns a manager that serves status beside its metrics.
 func newManager(f *flags, status http.Handler) (ctrl.Manager, error) {
@@ -41,12 +41,6 @@ func newManager(f *flags, status http.Handler) (ctrl.Manager, error) {
 		LeaderElection:          f.leaderElect,
 		LeaderElectionNamespace: f.namespace,
 		LeaderElectionID:        "fleet-leader",
-		Cache: cache.Options{ByObject: map[client.Object]cache.ByObject{
-			&corev1.ConfigMap{}: {
-				Namespaces: map[string]cache.Config{f.namespace: {}},
-				Field:      fields.OneTermEqualSelector("metadata.name", throttleName),
-			},
-		}},
 	}
 	if f.shard != "" {
 		options.Cache.DefaultNamespaces = map[string]cache.Config{f.shard: {}}

@@ -1,6 +1,6 @@
 # Edits take effect at once, without a restart. The keys are the names of the
-# environment variables, and they beat both flags and variables. A bad value is
-# logged, and the running settings then stay as they are.
+# environment variables, and they beat both flags and variables. A bad value
+# changes nothing, and kubectl describe shows an Event that says why.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -40,7 +40,6 @@ rules:
   resources:
   - configmaps
   verbs:
-  - get
   - list
   - watch
 - apiGroups:
