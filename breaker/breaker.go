@@ -67,8 +67,7 @@ func (b *Breaker) Update(o Options) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.options.Threshold = cmp.Or(max(o.Threshold, 0), defaults.BreakerThreshold)
-	b.options.MaxCooldown = cmp.Or(max(o.MaxCooldown, 0), max(o.MinCooldown, defaults.BreakerMaxCooldown))
-	b.options.MinCooldown = min(cmp.Or(max(o.MinCooldown, 0), defaults.BreakerMinCooldown), b.options.MaxCooldown)
+	b.options.MinCooldown, b.options.MaxCooldown = defaults.Cooldowns(o.MinCooldown, o.MaxCooldown)
 }
 
 // Allow reports whether work may start now, and if so counts it as started.

@@ -64,7 +64,6 @@ func (c Classifier) Classify(err error) Signal {
 		RetryAfter: root.hint,
 		Local:      root.local && !root.fromServer(),
 		Kubernetes: root.kubernetes && !root.remote && !root.local,
-		Upstream:   root.upstream,
 		Mixed:      root.mixed && root.throttled(),
 	}
 }

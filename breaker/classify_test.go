@@ -39,8 +39,8 @@ func TestClassifyRefusedError(t *testing.T) {
 	for _, name := range []string{"quay.io", "", "HTTP 429, retry after 1h", "é"} {
 		t.Run(name, func(t *testing.T) {
 			refused, genuine := &RefusedError{Upstream: name}, errors.New("HTTP 429")
-			local := Signal{Throttled: true, Local: true, Upstream: name}
-			both := Signal{Throttled: true, Upstream: name}
+			local := Signal{Throttled: true, Local: true}
+			both := Signal{Throttled: true}
 			checkSignals(t, Classifier{}, []signalCase{
 				{"typed", refused, local},
 				{"from a transport", &url.Error{Op: "Get", URL: "https://a.test", Err: refused}, local},
@@ -53,7 +53,7 @@ func TestClassifyRefusedError(t *testing.T) {
 				{"with a real one", errors.Join(refused, genuine), both},
 				{"with a real one, flattened", fmt.Errorf("%v, %v", genuine, refused), both},
 				{"with a failure", errors.Join(refused, errors.New("disk full")),
-					Signal{Throttled: true, Local: true, Upstream: name, Mixed: true}},
+					Signal{Throttled: true, Local: true, Mixed: true}},
 			})
 		})
 	}
@@ -64,7 +64,7 @@ func TestClassifyRefusedError(t *testing.T) {
 
 func TestClassifier(t *testing.T) {
 	busy, plain, refused := errors.New("HTTP 429, retry in 1s"), errors.New("disk full"), &RefusedError{Upstream: "a"}
-	local := Signal{Throttled: true, Local: true, Upstream: "a"}
+	local := Signal{Throttled: true, Local: true}
 	c := Classifier{
 		Match: func(err error) Signal {
 			if errors.Is(err, busy) || strings.Contains(err.Error(), "limit") {
@@ -108,7 +108,7 @@ func FuzzClassify(f *testing.F) {
 			return
 		}
 		flattened := fmt.Errorf("get: %v", &RefusedError{Upstream: text})
-		if s := Classify(flattened); s != (Signal{Throttled: true, Local: true, Upstream: text}) {
+		if s := Classify(flattened); s != (Signal{Throttled: true, Local: true}) {
 			t.Errorf("as an upstream's name: %+v", s)
 		}
 		if s := Classify(fmt.Errorf("bad label %q", text)); s.Throttled && !s.Local {

@@ -2,11 +2,12 @@ package breaker
 
 import (
 	"cmp"
-	"math"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/httplimit"
 )
 
 // hintLead matches the words before a hint. "Retrying in" is left out, since it
@@ -24,39 +25,52 @@ var hintLead = regexp.MustCompile(`(?i)(?:(?:^|[\s{(\[,:])(?:` + strings.Join([]
 func findHints(statement string) (span, date time.Duration) {
 	const longestHint = 96 // bytes
 	for _, m := range hintLead.FindAllStringSubmatchIndex(statement, -1) {
-		unit := "s"
+		unit := time.Second
 		if m[2] >= 0 {
-			unit = "ms"
+			unit = time.Millisecond
 		}
 		rest := statement[m[1]:min(m[1]+longestHint, len(statement))]
-		if t, ok := parseDate(rest); ok {
-			date = max(date, time.Until(t))
+		if wait, isDate := parseHint(rest, unit); isDate {
+			date = max(date, wait)
 		} else {
-			span = max(span, parseSpan(rest, unit))
+			span = max(span, wait)
 		}
 	}
 	return span, date
 }
 
+// parseHint reads the wait that s begins with, or returns zero. What a header could hold too is
+// cut out and read as a header is.
+func parseHint(s string, bareUnit time.Duration) (wait time.Duration, isDate bool) {
+	if date := cutDate(s); date != "" {
+		return httplimit.ParseWait(date, bareUnit, time.Now())
+	}
+	s = clockSpan.ReplaceAllString(s, "${1}m${2}s")
+	if m := bareNumber.FindStringSubmatch(s); m != nil && !spanPart.MatchString(s) {
+		return httplimit.ParseWait(m[1], bareUnit, time.Now())
+	}
+	for m := spanPart.FindStringSubmatch(s); m != nil; m = spanPart.FindStringSubmatch(m[4]) {
+		n, _ := strconv.ParseFloat(m[1], 64) // it has matched as a number
+		wait = min(wait+httplimit.Span(n, spanUnits[strings.ToLower(m[2]+m[3])]), httplimit.LongestWait)
+	}
+	return wait, false
+}
+
 var (
 	isoDate  = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d(?:\.\d+)?) ?(?:([+-]\d\d):?(\d\d))?`)
 	httpDate = regexp.MustCompile(`^[A-Z][a-z]{2}, \d\d [A-Z][a-z]{2} \d{4} \d\d:\d\d:\d\d`)
-	// Nobody asks for a wait of thirty years, so this is a Unix time, perhaps in milliseconds.
-	unixTime = regexp.MustCompile(`^(\d{10})(?:\d{3})?\b`)
+	unixTime = regexp.MustCompile(`^\d{10}(?:\d{3})?\b`) // in seconds or milliseconds
 )
 
-// parseDate parses the date that s begins with. One with no offset is in UTC.
-func parseDate(s string) (time.Time, bool) {
+// cutDate returns the date that s begins with as a header would spell it, or "". One with no offset is in UTC.
+func cutDate(s string) string {
 	if m := isoDate.FindStringSubmatch(s); m != nil {
-		t, err := time.Parse(time.DateTime+" -0700", m[1]+" "+m[2]+" "+cmp.Or(m[3]+m[4], "+0000"))
-		return t, err == nil
+		return m[1] + "T" + m[2] + cmp.Or(m[3], "+00") + ":" + cmp.Or(m[4], "00")
 	}
-	if m := unixTime.FindStringSubmatch(s); m != nil {
-		seconds, err := strconv.ParseInt(m[1], 10, 64)
-		return time.Unix(seconds, 0), err == nil
+	if date := httpDate.FindString(s); date != "" {
+		return date + " GMT"
 	}
-	t, err := time.Parse("Mon, 02 Jan 2006 15:04:05", httpDate.FindString(s))
-	return t, err == nil
+	return unixTime.FindString(s)
 }
 
 var (
@@ -74,20 +88,3 @@ var (
 		"d": 24 * time.Hour, "day": 24 * time.Hour,
 	}
 )
-
-// parseSpan parses the span that s begins with, or returns zero.
-func parseSpan(s, bareUnit string) time.Duration {
-	s = clockSpan.ReplaceAllString(s, "${1}m${2}s")
-	if m := bareNumber.FindStringSubmatch(s); m != nil && !spanPart.MatchString(s) {
-		s = m[1] + bareUnit
-	}
-	var total float64
-	for m := spanPart.FindStringSubmatch(s); m != nil; m = spanPart.FindStringSubmatch(m[4]) {
-		n, _ := strconv.ParseFloat(m[1], 64) // it has matched as a number
-		total += n * float64(spanUnits[strings.ToLower(m[2]+m[3])])
-	}
-	return time.Duration(min(math.Round(total), float64(longestSpan)))
-}
-
-// longestSpan keeps a hint from overflowing.
-const longestSpan = 100 * 365 * 24 * time.Hour

@@ -2,10 +2,11 @@ package breaker
 
 import (
 	"errors"
-	"math"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/reconcilethrottle/reconcile-throttle/internal/httplimit"
 )
 
 func TestClassifyHint(t *testing.T) {
@@ -39,9 +40,9 @@ func TestClassifyHint(t *testing.T) {
 		{"a Unix time in milliseconds", "Retry-After: 1000000000000", (1000000000 - 946684800) * time.Second},
 		{"a span beats a date", "exceeded until 2000-01-02T00:00:00Z [rate reset in 5m]", 5 * time.Minute},
 		{"the longest", "retry after 1s; retry after 3s; retry after 2s", 3 * time.Second},
-		{"too many seconds", "Retry-After: 99999999999999999999999", longestSpan},
-		{"too many days", "retry in 200000 days 200000 days", longestSpan},
-		{"a far date", "retry after 9999-01-01T00:00:00Z", math.MaxInt64},
+		{"too many seconds", "Retry-After: 99999999999999999999999", httplimit.LongestWait},
+		{"too many days", "retry in 200000 days 200000 days", httplimit.LongestWait},
+		{"a far date", "retry after 9999-01-01T00:00:00Z", httplimit.LongestWait},
 		{"the past", "retry after 1999-12-31T00:00:00Z", 0},
 		{"no such date", "retry after 2000-13-45T00:00:00Z", 0},
 		{"a negative", "Retry-After: -5", 0},

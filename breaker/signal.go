@@ -17,8 +17,6 @@ type Signal struct {
 	// Kubernetes reports that all of the throttling is a Kubernetes API server's own
 	// answer. It is false for a refusal that the server relays, such as a webhook's.
 	Kubernetes bool
-	// Upstream is the name in a [RefusedError], when the error holds one.
-	Upstream string
 	// Mixed reports that a throttled error is a join or an aggregate that also
 	// holds an ordinary failure, which the caller still has to handle.
 	Mixed bool

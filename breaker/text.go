@@ -3,7 +3,6 @@ package breaker
 import (
 	"cmp"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
@@ -32,7 +31,9 @@ func readText(text string) finding {
 		return f
 	}
 	var span, date time.Duration
-	text, f.upstream, f.local = cutRefusals(text)
+	if f.local = strings.Contains(text, refusedPrefix); f.local {
+		text = flattenedRefusal.ReplaceAllLiteralString(text, " "+refusalPlaceholder+" ")
+	}
 	text = hideValues(text)
 	if !webhookText.MatchString(text) {
 		f.kubernetes = apiServerText.MatchString(text)
@@ -51,17 +52,7 @@ func readText(text string) finding {
 }
 
 // flattenedRefusal matches a RefusedError's message, also if it was quoted again.
-var flattenedRefusal = regexp.MustCompile(refusedPrefix + `(?:("(?:[^"\\]|\\.)*")|\\+"([^"\\]*)\\+")?`)
-
-// cutRefusals replaces each flattened [RefusedError], and returns the first one's upstream.
-func cutRefusals(text string) (rest, upstream string, found bool) {
-	m := flattenedRefusal.FindStringSubmatch(text)
-	if m == nil {
-		return text, "", false
-	}
-	upstream, _ = strconv.Unquote(m[1])
-	return flattenedRefusal.ReplaceAllString(text, " "+refusalPlaceholder+" "), cmp.Or(upstream, m[2]), true
-}
+var flattenedRefusal = regexp.MustCompile(refusedPrefix + `(?:"(?:[^"\\]|\\.)*"|\\+"[^"\\]*\\+")?`)
 
 // splitStatements returns the lines of a message, and the members of a flattened
 // aggregate such as "[a, b]". A JSON body stays whole, and so does a line that ends

@@ -23,7 +23,6 @@ type finding struct {
 	kubernetes bool // an API server's own refusal
 	remote     bool // any other upstream's refusal
 	mixed      bool
-	upstream   string
 	hint       time.Duration
 
 	// text is the error's message. unread is the same, with a placeholder for each
@@ -48,7 +47,6 @@ func (f *finding) add(g finding) {
 	f.kubernetes = f.kubernetes || g.kubernetes
 	f.remote = f.remote || g.remote
 	f.mixed = f.mixed || g.mixed
-	f.upstream = cmp.Or(f.upstream, g.upstream)
 }
 
 // A treeWalk is one pass over an error tree, from the leaves up: only after
@@ -89,7 +87,7 @@ func (w *treeWalk) visit(err error) finding {
 	w.inspect(&f, err)
 	if w.Match != nil && whole && !f.local && !strings.Contains(text, refusedPrefix) {
 		if s := w.Match(err); s.Throttled {
-			f.add(finding{local: s.Local, kubernetes: s.Kubernetes, mixed: s.Mixed, upstream: s.Upstream})
+			f.add(finding{local: s.Local, kubernetes: s.Kubernetes, mixed: s.Mixed})
 			f.remote = f.remote || !f.local && !f.kubernetes
 			f.hint = cmp.Or(max(s.RetryAfter, 0), f.hint)
 			if s.Local || s.Kubernetes {

@@ -18,7 +18,7 @@ import (
 func (w *treeWalk) inspect(f *finding, err error) {
 	switch e := err.(type) {
 	case *RefusedError:
-		f.local, f.upstream, f.unread = true, e.Upstream, refusalPlaceholder
+		f.local, f.unread = true, refusalPlaceholder
 	case apierrors.APIStatus:
 		w.inspectStatus(f, orZero(e.Status))
 	default:

@@ -152,7 +152,7 @@ func TestClassifyKubernetes(t *testing.T) {
 		{"with a registry's", errors.Join(typed, registry), other},
 		{"with a registry's, flattened", fmt.Errorf("%v, %v", registry, generic), other},
 		{"with a registry's in its wrapper", fmt.Errorf("%v; %w", registry, typed), other},
-		{"with a call that was held back", errors.Join(typed, &RefusedError{Upstream: "a"}), Signal{Throttled: true, Upstream: "a"}},
+		{"with a call that was held back", errors.Join(typed, &RefusedError{Upstream: "a"}), Signal{Throttled: true}},
 		{"a webhook's denial", apierrors.NewTooManyRequests(`admission webhook "a.test" denied the request: no`, 0), other},
 		{"a webhook's own 429", apierrors.NewInternalError(fmt.Errorf(`failed calling webhook "a.test": %w`, generic)), other},
 		{"the same words from another server", fmt.Errorf("GET https://a.test/: status 429: %v", typed), other},

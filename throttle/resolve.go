@@ -18,7 +18,7 @@ import (
 // resolve fills in the defaults of valid options, and shares no memory with them.
 func (o *Options) resolve() *engine.Settings {
 	extra, _ := compile(o.BreakerPatterns)
-	longest := cmp.Or(o.BreakerMaxCooldown, max(defaults.BreakerMaxCooldown, o.BreakerMinCooldown))
+	shortest, longest := defaults.Cooldowns(o.BreakerMinCooldown, o.BreakerMaxCooldown)
 	s := &engine.Settings{
 		Observe:       o.Observe,
 		Controller:    o.controller(ControllerOptions{}),
@@ -29,7 +29,7 @@ func (o *Options) resolve() *engine.Settings {
 		Upstream: upstream.Config{
 			Breaker: breaker.Options{
 				Threshold:   o.BreakerThreshold,
-				MinCooldown: cmp.Or(o.BreakerMinCooldown, min(defaults.BreakerMinCooldown, longest)),
+				MinCooldown: shortest,
 				MaxCooldown: longest,
 			},
 			MaxRetryAfter:    cmp.Or(o.BreakerMaxRetryAfter, defaults.BreakerMaxRetryAfter),
@@ -42,12 +42,12 @@ func (o *Options) resolve() *engine.Settings {
 
 		HTTPCacheSize: cmp.Or(o.HTTPCacheSize, defaults.HTTPCacheSize),
 		Cache: engine.CacheSettings{
-			Size:         cmp.Or(o.CacheSize, defaults.CacheSize),
-			TagTTL:       cmp.Or(o.CacheTagTTL, defaults.CacheTagTTL),
-			StaleLimit:   cmp.Or(o.CacheStaleLimit, defaults.CacheStaleLimit),
-			FailureTTL:   cmp.Or(o.CacheFailureTTL, defaults.CacheFailureTTL),
-			FetchTimeout: cmp.Or(o.CacheFetchTimeout, defaults.CacheFetchTimeout),
-		},
+			Size:         o.CacheSize,
+			TagTTL:       o.CacheTagTTL,
+			StaleLimit:   o.CacheStaleLimit,
+			FailureTTL:   o.CacheFailureTTL,
+			FetchTimeout: o.CacheFetchTimeout,
+		}.WithDefaults(),
 	}
 	for name, c := range o.Controllers {
 		s.Controllers[name] = o.controller(c)

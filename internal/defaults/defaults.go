@@ -1,7 +1,10 @@
 // Package defaults holds what the zero value of each setting stands for.
 package defaults
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // The defaults. The table in package throttle says what each one means.
 const (
@@ -22,6 +25,13 @@ const (
 
 	LogRepeatWindow = time.Minute
 )
+
+// Cooldowns fills in whichever of a breaker's shortest and longest cooldown is not above zero.
+// A default gives way to the other value, so that the two stay in order.
+func Cooldowns(shortest, longest time.Duration) (_, _ time.Duration) {
+	longest = cmp.Or(max(longest, 0), max(shortest, BreakerMaxCooldown))
+	return min(cmp.Or(max(shortest, 0), BreakerMinCooldown), longest), longest
+}
 
 // Upstream is the name that controllers share unless they are given their own.
 const Upstream = "default"

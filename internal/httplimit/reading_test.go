@@ -82,7 +82,7 @@ var refusals = []verdictCase{
 	{"a clock that is off", 429, "Date: Tue, 14 Nov 2023 03:00:00 GMT\nRetry-After: Tue, 14 Nov 2023 03:00:20 GMT", "", 20 * time.Second},
 	{"a date that has passed", 429, "Retry-After: Mon, 13 Nov 2023 00:00:00 GMT", "", 0},
 	{"a wait that is nonsense", 429, "Retry-After: NaN", "", 0},
-	{"an endless wait", 429, "Retry-After: Inf", "", longestSeconds * time.Second},
+	{"an endless wait", 429, "Retry-After: Inf", "", LongestWait},
 	{"a wait partly spent in a cache", 429, "Retry-After: 100\nAge: 70", "", 30 * time.Second},
 	{"a cached quota", 429, "RateLimit: \"a\";r=0;t=500\nAge: 600", "", 0},
 	{"an outage with a wait", 503, "Retry-After: 12", "", 12 * time.Second},

@@ -38,42 +38,47 @@ const (
 	// Nobody asks for a wait of 15 years, so from here on a number is a Unix time.
 	leastUnixSeconds = 5e8
 	leastUnixMillis  = leastUnixSeconds * 1000
-	// longestSeconds keeps a wait far from overflowing a Duration or a Time.
-	longestSeconds = 1e9
+	// LongestWait keeps a wait far from overflowing a Duration or a Time.
+	LongestWait = 1e9 * time.Second
 )
 
-// parseTime returns the time until value, which is a number of units, a Go
-// duration, a Unix time or a date, and whether it is one of the last two. It
-// returns zero for anything else, and for a time that has passed.
+// parseTime is [ParseWait] for a header's value. The server's own times are on its own clock.
 func parseTime(value string, unit time.Duration, h http.Header, now time.Time) (wait time.Duration, absolute bool) {
-	value = strings.TrimSpace(value)
 	if value == "" {
 		return 0, false
 	}
 	if date, err := http.ParseTime(h.Get("Date")); err == nil {
-		now = date // the server's own times are on its own clock
+		now = date
 	}
+	return ParseWait(value, unit, now)
+}
+
+// ParseWait returns the time until value, which is a number of units, a Go
+// duration, a Unix time or a date, and whether it is one of the last two. It
+// returns zero for anything else, and for a time that has passed.
+func ParseWait(value string, unit time.Duration, now time.Time) (wait time.Duration, absolute bool) {
+	value = strings.TrimSpace(value)
 	if n, err := strconv.ParseFloat(value, 64); err == nil && n > 0 {
 		if n < leastUnixSeconds {
-			return time.Duration(n * float64(unit)), false
+			return Span(n, unit), false
 		}
 		if n >= leastUnixMillis {
 			n /= 1000
 		}
-		return bounded((1000*n - float64(now.UnixMilli())) / 1000), true
+		return Span(1000*n-float64(now.UnixMilli()), time.Millisecond), true
 	}
 	if d, err := time.ParseDuration(value); err == nil {
-		return min(max(d, 0), bounded(longestSeconds)), false
+		return min(max(d, 0), LongestWait), false
 	}
 	for _, layout := range []string{http.TimeFormat, time.RFC850, time.ANSIC, time.RFC3339} {
 		if at, err := time.Parse(layout, value); err == nil {
-			return bounded(at.Sub(now).Seconds()), true
+			return min(max(at.Sub(now), 0), LongestWait), true
 		}
 	}
 	return 0, false
 }
 
-// bounded rounds up, since a request that comes a moment too soon is refused.
-func bounded(seconds float64) time.Duration {
-	return time.Duration(math.Ceil(min(max(seconds, 0), longestSeconds) * float64(time.Second)))
+// Span returns a number of units as a wait, which is from zero to [LongestWait].
+func Span(n float64, unit time.Duration) time.Duration {
+	return time.Duration(min(max(math.Round(n*float64(unit)), 0), float64(LongestWait)))
 }

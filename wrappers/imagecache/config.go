@@ -81,13 +81,7 @@ func typed[F any](c *config, option string, given any) F {
 
 // settings returns what is in force now, since a Throttle can be updated.
 func (c *config) settings() engine.CacheSettings {
-	s := engine.CacheSettings{
-		Size:         defaults.CacheSize,
-		TagTTL:       defaults.CacheTagTTL,
-		StaleLimit:   defaults.CacheStaleLimit,
-		FailureTTL:   defaults.CacheFailureTTL,
-		FetchTimeout: defaults.CacheFetchTimeout,
-	}
+	s := engine.CacheSettings{}.WithDefaults()
 	if c.engine != nil {
 		s = c.engine.Settings().Cache
 	}
