@@ -19,14 +19,14 @@ func TestAnAnswerIsReusedForSoLongAndNoLonger(t *testing.T) {
 		r.serve(tagged("one", "X-RateLimit-Remaining", "9", "RateLimit", "r=9", "Set-Cookie", "a=1"))
 		r.want(item, "one")
 		r.serve(tagged("two"))
-		time.Sleep(reuse - latency - 1)
+		time.Sleep(reuse - latency - time.Nanosecond)
 		got := r.want(item, "one", "Traceparent", "another")
 		for _, name := range []string{"X-RateLimit-Remaining", "RateLimit", "Set-Cookie"} {
 			if value := got.header.Get(name); value != "" {
 				r.Errorf("a hit repeats %s: %s", name, value)
 			}
 		}
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		r.want(item, "two")
 		time.Sleep(reuse)
 		r.want(item, "two")
