@@ -100,7 +100,7 @@ func TestWhatIsARepeat(t *testing.T) {
 		"message":           func(log logr.Logger, i int) { log.Error(errDown, fmt.Sprint("step ", i)) },
 		"logger name":       func(log logr.Logger, i int) { log.WithName(fmt.Sprint(i)).Error(errDown, "failed") },
 		"attached field":    func(log logr.Logger, i int) { log.WithValues("image", i).Error(errDown, "failed") },
-		"attached name":     func(log logr.Logger, i int) { reconciling(log, "ns", fmt.Sprint("secret", i)).Error(errDown, "failed") },
+		"attached name":     func(log logr.Logger, i int) { log.WithValues("name", fmt.Sprint("secret", i)).Error(errDown, "failed") },
 		"another name":      field("name", func(i int) any { return fmt.Sprint("secret-", i) }),
 		"another reference": field("secret", func(i int) any { return types.NamespacedName{Name: fmt.Sprint(i)} }),
 		"controller":        field("controller", func(i int) any { return fmt.Sprint("cluster-", i) }),

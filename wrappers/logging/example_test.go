@@ -42,5 +42,5 @@ func ExampleWrap() {
 func ExampleWithObjectFields() {
 	var opts throttle.Options
 
-	ctrllog.SetLogger(logging.WithObjectFields(logging.New(opts), "Cluster", "MachineDeployment", "MachineSet", "Machine", "Node"))
+	ctrllog.SetLogger(logging.WithObjectFields(logging.New(opts), "Node", "clusterName"))
 }

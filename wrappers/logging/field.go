@@ -18,6 +18,8 @@ type field struct {
 	text   string // the value as it is compared
 	plain  any    // the value if a count may show it: a string, number or boolean
 	object object // the object that the value names, if any
+	// namesKind says that the key is a kind and the value an object of it, as in "Cluster", klog.KObj(cluster).
+	namesKind bool
 }
 
 // fieldsOf reads a list of keys and values, malformed or not.
@@ -50,6 +52,7 @@ func newField(key, value any) (f field) {
 	}()
 	f.key = textOf(key)
 	f.text, f.object = textOf(value), objectIn(value)
+	f.namesKind = startsInUpperCase(f.key) && isReference(value)
 	switch value.(type) {
 	case logr.Marshaler, slog.LogValuer, zapcore.ObjectMarshaler: // it may be hiding a secret
 	case error:

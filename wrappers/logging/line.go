@@ -24,8 +24,10 @@ func newLine(s *sink, err error, msg string, values []any) line {
 	l := line{names: s.names, msg: msg, err: newField("error", err), sample: reconciledObject(attached)}
 	l.err.text += " " + fmt.Sprint(err) // sinks disagree on whether to show an error's structure or its text
 	l.objects = []object{l.sample}
-	for _, f := range append(attached, fieldsOf(values)...) {
-		if slices.Contains(s.objectKeys, f.key) {
+	for i, f := range append(attached, fieldsOf(values)...) {
+		// An object on the logger is what the work is about. One on the line may be why it failed.
+		isSubject := f.namesKind && i < len(attached)
+		if isSubject || slices.Contains(s.objectKeys, f.key) {
 			l.objects = append(l.objects, f.object)
 			l.sample = cmp.Or(l.sample, f.object)
 		} else if !attemptID.MatchString(f.key) {

@@ -99,3 +99,48 @@ func TestObjectFieldsOnALoggerThatDiscards(t *testing.T) {
 		t.Error("the logger no longer discards")
 	}
 }
+
+// likeClusterAPI attaches what Cluster API's controllers do, which is no namespace and no name.
+func likeClusterAPI(log logr.Logger, machine objectRef) logr.Logger {
+	return log.WithValues("Pod", objectRef{"manager", "capi-system"}).
+		WithValues("controller", "machine", "controllerGroup", "cluster.x-k8s.io", "controllerKind", "Machine").
+		WithValues("Machine", machine).WithValues("reconcileID", "id-"+machine.Name)
+}
+
+func TestObjectsThatALoggerNamesByKindNeedNoOption(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, out := newLogger(throttle.Options{})
+		for i := range 90 {
+			namespace, cluster := fmt.Sprint("tenant", i%7), fmt.Sprint("c", i)
+			machine := objectRef{cluster + "-abcde", namespace}
+			likeClusterAPI(log, machine).
+				WithValues("Cluster", types.NamespacedName{Namespace: namespace, Name: cluster}).
+				WithValues("MachineSet", &metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprint("set", i)}).
+				Error(fmt.Errorf("draining %s of %s: timeout", machine, cluster), "Reconciler error")
+		}
+		pass(time.Hour)
+		entries, want := out.entries(t), []string{"tenant1/c1-abcde", "tenant2/c2-abcde", "tenant3/c3-abcde"}
+		if len(entries) != 2 || entries[1].Repeats != 89 || !slices.Equal(entries[1].Objects, want) {
+			t.Errorf("want one line, and a count of 89 that names Machines:\n%.2000s", out)
+		}
+	})
+}
+
+func TestOtherFieldsOfSuchALoggerKeepCausesApart(t *testing.T) {
+	for field, fail := range map[string]func(log logr.Logger, value string){
+		"an object on the line": func(log logr.Logger, v string) { log.Error(errDown, "Failed", "Secret", objectRef{v, "ns"}) },
+		"a key that is no kind": func(log logr.Logger, v string) {
+			log.WithValues("missing", objectRef{v, "ns"}).Error(errDown, "Failed")
+		},
+		"a value that is no object": func(log logr.Logger, v string) { log.WithValues("URL", v).Error(errDown, "Failed") },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			log, out := newLogger(throttle.Options{})
+			fail(likeClusterAPI(log, objectRef{"a", "ns"}), "east")
+			fail(likeClusterAPI(log, objectRef{"b", "ns"}), "west")
+			if len(out.entries(t)) != 2 {
+				t.Errorf("%s: want two lines:\n%s", field, out)
+			}
+		})
+	}
+}

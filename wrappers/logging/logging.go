@@ -11,6 +11,7 @@
 //
 // Two errors are repeats when their logger name, message, error text and fields
 // are all equal, leaving aside the reconciled object's own name and namespace,
+// the objects that the logger names by their kind, such as its "Cluster",
 // the ids of reconciles, requests and traces, and the local port of a
 // connection. Info lines are never collapsed.
 package logging
@@ -59,8 +60,8 @@ func Wrap(o throttle.Options, log logr.Logger) logr.Logger {
 
 // WithObjectFields returns a logger for which the fields with these keys say which
 // object an error is about, and not why it happened. Errors that differ only in
-// those fields, or in the names that they hold, are repeats. Cluster API, for
-// example, logs each Machine with its "Cluster" and its "MachineSet".
+// those fields, or in the names that they hold, are repeats. It is not needed for
+// a field such as "Cluster", klog.KObj(cluster) that is given to WithValues.
 //
 // The keys hold for every logger derived from the result, and add to any given
 // before. If log is not from [New] or [Wrap], it is wrapped with zero options.

@@ -3,7 +3,10 @@ package logging
 import (
 	"cmp"
 	"fmt"
+	"reflect"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"k8s.io/client-go/tools/cache"
 )
@@ -17,11 +20,13 @@ type kubernetesObject interface {
 }
 
 // reconciledObject finds the object among a logger's fields. controller-runtime
-// attaches a namespace and a name, and then a reconcileID. With no such id it is
-// the first namespace and name. Any other "name" is that of something else, such
-// as the operator's pod or a missing secret.
+// attaches a field that is called after its controllerKind, a namespace and a name,
+// and then a reconcileID. Cluster API leaves out the namespace and the name. With no
+// such id it is the first namespace and name. Any other "name" is that of something
+// else, such as the operator's pod or a missing secret.
 func reconciledObject(attached []field) object {
 	var first, latest object
+	var kind string
 	hasNamespace := false
 	for _, f := range attached {
 		switch f.key {
@@ -31,12 +36,39 @@ func reconciledObject(attached []field) object {
 			latest.Name = f.text
 		case "reconcileID":
 			return latest
+		case "controllerKind":
+			kind = f.text
+		case kind:
+			if f.namesKind {
+				return f.object
+			}
 		}
 		if hasNamespace && latest.Name != "" {
 			first = cmp.Or(first, latest)
 		}
 	}
 	return first
+}
+
+func startsInUpperCase(key string) bool {
+	first, _ := utf8.DecodeRuneInString(key)
+	return unicode.IsUpper(first)
+}
+
+// isReference reports whether a value is a Kubernetes object, or is nothing but a name and a
+// namespace, as klog.KObj and types.NamespacedName are.
+func isReference(value any) bool {
+	switch value.(type) {
+	case kubernetesObject:
+		return true
+	case fmt.Stringer:
+		v := reflect.ValueOf(value)
+		if v.Kind() != reflect.Struct || v.NumField() != 2 {
+			return false
+		}
+		return v.FieldByName("Name").IsValid() && v.FieldByName("Namespace").IsValid()
+	}
+	return false
 }
 
 // objectIn reads a Kubernetes object, or a "name" or "namespace/name" in a string
