@@ -3,6 +3,7 @@ package leak
 import (
 	"context"
 	"runtime"
+	"strconv"
 	"testing"
 	"weak"
 
@@ -69,6 +70,28 @@ func BenchmarkReconcile(b *testing.B) {
 				_, e := c.Begin(b.Context(), "default/pod")
 				e.End()
 			}
+		})
+	}
+}
+
+// BenchmarkLive is what a scrape costs for a controller that leaks.
+func BenchmarkLive(b *testing.B) {
+	for _, leaked := range []int{0, 1_000_000} {
+		b.Run(strconv.Itoa(leaked), func(b *testing.B) {
+			var f Finder
+			c := NewContexts[int](&f, "pods", never)
+			kept := make([]context.Context, leaked)
+			for i := range kept {
+				var e Ending
+				kept[i], e = c.Begin(b.Context(), i)
+				e.End()
+			}
+			runtime.GC()
+			for b.Loop() {
+				f.Live("pods")
+			}
+			runtime.KeepAlive(kept)
+			runtime.KeepAlive(c)
 		})
 	}
 }
