@@ -49,6 +49,7 @@ var series = []string{
 	`COUNTER reconcile_throttle_http_cache_requests_total{result="miss"}`,
 	`COUNTER reconcile_throttle_http_cache_requests_total{result="bypass"}`,
 	`GAUGE reconcile_throttle_longest_running_seconds{controller="pods"}`,
+	`GAUGE reconcile_throttle_live_contexts{controller="pods"}`,
 	`GAUGE reconcile_throttle_backing_off_tenants{upstream="quay.io"}`,
 	`GAUGE reconcile_throttle_quota_spent{upstream="api.test"}`,
 	`GAUGE reconcile_throttle_quota_remaining{upstream="api.test"}`,

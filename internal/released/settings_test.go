@@ -46,6 +46,9 @@ var settings = []struct {
 	{"throttle-upstream", "THROTTLE_UPSTREAM", "quay.io:reuse=30s", throttle.Options{
 		Upstreams: map[string]throttle.UpstreamOptions{"quay.io": {Reuse: 30 * time.Second}},
 	}},
+	{"throttle-cancel-context", "THROTTLE_CANCEL_CONTEXT", "true", throttle.Options{CancelContext: true}},
+	{"throttle-requeue-jitter", "THROTTLE_REQUEUE_JITTER", "10%", throttle.Options{RequeueJitter: 0.1}},
+	{"throttle-requeue-low-priority", "THROTTLE_REQUEUE_LOW_PRIORITY", "true", throttle.Options{RequeueLowPriority: true}},
 	{"throttle-observe", "THROTTLE_OBSERVE", "true", throttle.Options{Observe: true}},
 	{"throttle-min-interval", "THROTTLE_MIN_INTERVAL", "10s", throttle.Options{MinInterval: 10 * time.Second}},
 	{"throttle-error-backoff", "THROTTLE_ERROR_BACKOFF", "30s", throttle.Options{ErrorBackoff: 30 * time.Second}},
