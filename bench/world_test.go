@@ -3,6 +3,7 @@ package bench
 import (
 	"cmp"
 	"context"
+	"flag"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -171,13 +172,27 @@ func duration(seconds float64) time.Duration { return time.Duration(seconds * fl
 // spend sleeps for so many seconds, give or take half.
 func (o *object) spend(seconds float64) { time.Sleep(duration((0.5 + o.random.Float64()) * seconds)) }
 
+var clientRetries = flag.Bool("retries", false, "whether the client retries a 429 after 1 and 3 seconds, as go-containerregistry does")
+
+func (o *object) send(client http.RoundTripper, req *http.Request) (*http.Response, error) {
+	resp, err := client.RoundTrip(req)
+	for _, seconds := range [...]float64{1, 3} {
+		if !*clientRetries || err != nil || resp.StatusCode == http.StatusOK {
+			break
+		}
+		time.Sleep(duration(seconds * (1 + o.random.Float64()/10)))
+		resp, err = client.RoundTrip(req)
+	}
+	return resp, err
+}
+
 // reconciler makes an object's calls in a row, and stops at the first that fails.
 func (w *world) reconciler(client http.RoundTripper) reconcile.Reconciler {
 	return reconcile.Func(func(ctx context.Context, key reconcile.Request) (reconcile.Result, error) {
 		o := w.byName[key.Name]
 		for call := range o.Calls {
 			url := "https://registry.test/" + key.Name + "/" + strconv.Itoa(call)
-			resp, err := client.RoundTrip(must(http.NewRequestWithContext(ctx, http.MethodGet, url, nil)))
+			resp, err := o.send(client, must(http.NewRequestWithContext(ctx, http.MethodGet, url, nil)))
 			if err != nil {
 				return reconcile.Result{}, fmt.Errorf("failed to obtain root manifest: %v", err) // flattened, as real code does
 			}

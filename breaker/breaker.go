@@ -95,19 +95,11 @@ func (b *Breaker) cooldownLocked() time.Duration {
 	return min(max(b.cooldown, b.options.MinCooldown), b.options.MaxCooldown)
 }
 
-// Run returns the number of refusals in a row since the last trip.
-func (b *Breaker) Run() int {
+// Opened returns when the latest outage began.
+func (b *Breaker) Opened() time.Time {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return int(b.states.Counts().ConsecutiveFailures)
-}
-
-// Counts reports whether work that began at the given time began after the last trip. If not,
-// Served and Refused ignore it.
-func (b *Breaker) Counts(started time.Time) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return started.After(b.tripped)
+	return b.opened
 }
 
 // Served reports that the upstream answered with anything but a refusal.
@@ -115,7 +107,7 @@ func (b *Breaker) Served(started time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if started.After(b.tripped) && b.recordLocked(nil) == gobreaker.StateClosed {
-		b.recent = cmp.Or(b.cooldownLocked(), b.recent) / 2
+		b.recent = cmp.Or(b.cooldownLocked(), b.recent/2)
 		b.cooldown = 0
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
@@ -23,21 +24,22 @@ func ExampleOptions_BindFlags() {
 }
 
 func ExampleThrottle_Do() {
-	t, err := throttle.New(throttle.Options{})
+	t, err := throttle.New(throttle.Options{BreakerThreshold: 2, BreakerMinCooldown: time.Minute})
 	if err != nil {
 		log.Fatal(err)
 	}
 	ctx := context.Background()
-	describeInstances := func(context.Context) error { return errors.New("429 Too Many Requests, retry after 30s") }
+	describeInstances := func(context.Context) error { return errors.New("429 Too Many Requests") }
 
-	for range 2 {
+	for range 3 {
 		err := t.Do(ctx, "aws", func(ctx context.Context) error {
 			return describeInstances(ctx)
 		})
 		fmt.Println(err)
 	}
 	// Output:
-	// 429 Too Many Requests, retry after 30s
+	// 429 Too Many Requests
+	// 429 Too Many Requests
 	// held back to respect the rate limit of upstream "aws"
 }
 

@@ -8,37 +8,28 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/status"
 )
 
-type (
-	// Status says what is waiting, why, and until when. docs/metrics.md explains each field.
-	Status = status.Status
-	// ControllerStatus is the state of one wrapped controller or queue.
-	ControllerStatus = status.Controller
-	// UpstreamStatus is the state of one upstream.
-	UpstreamStatus = status.Upstream
-	// TenantStatus is a tenant that an upstream refuses while it serves others.
-	TenantStatus = status.Tenant
-	// KeyStatus is a key that backs off alone.
-	KeyStatus = status.Key
-	// State is the condition of an upstream.
-	State = status.State
-)
-
-// The states of an upstream.
-const (
-	// Healthy is an upstream with no learned rate. Its limits in [Options.Upstreams] still apply.
-	Healthy = status.Healthy
-	// Limited is an upstream that is paced at a learned rate, or says that a quota is spent.
-	Limited = status.Limited
-	// Open is an upstream whose breaker has tripped. Only probes reach it.
-	Open = status.Open
-)
-
 // Status returns a snapshot, with controllers and upstreams sorted by name.
 func (t *Throttle) Status() Status {
-	if t == nil {
-		return status.Empty()
+	var s status.Status
+	if t != nil {
+		s = engine.Of(t).Status()
 	}
-	return engine.Of(t).Status()
+	return Status{
+		Observing: s.Observing, Running: s.Running, MaxConcurrent: s.MaxConcurrent,
+		Controllers: convert(s.Controllers, func(c status.Controller) ControllerStatus { return ControllerStatus(c) }),
+		Upstreams:   convert(s.Upstreams, func(u status.Upstream) UpstreamStatus { return UpstreamStatus(u) }),
+		Tenants:     convert(s.Tenants, func(t status.Tenant) TenantStatus { return TenantStatus(t) }),
+		Keys:        convert(s.Keys, func(k status.Key) KeyStatus { return KeyStatus(k) }),
+	}
+}
+
+// convert never returns nil, so that an empty list is [] in JSON.
+func convert[From, To any](list []From, f func(From) To) []To {
+	converted := make([]To, len(list))
+	for i, item := range list {
+		converted[i] = f(item)
+	}
+	return converted
 }
 
 // StatusHandler serves [Throttle.Status] as JSON. It is meant for the

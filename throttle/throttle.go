@@ -11,6 +11,7 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/metrics"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/status"
 )
 
 // Throttle decides when the work of a process may start. Make one with [New] and
@@ -44,7 +45,11 @@ func New(o Options) (*Throttle, error) {
 		return nil, err
 	}
 	o.warnUnknown(o.Logger)
-	e := engine.New(o.resolve(), o.Logger, m, o.OnStateChange)
+	var onChange func(status.Upstream)
+	if f := o.OnStateChange; f != nil {
+		onChange = func(u status.Upstream) { f(UpstreamStatus(u)) }
+	}
+	e := engine.New(o.resolve(), o.Logger, m, onChange)
 	return &Throttle{handle: e.Handle(), fixed: o.fixed(), matcher: o.BreakerMatcher}, nil
 }
 

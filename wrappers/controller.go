@@ -34,12 +34,16 @@ func Controller[R comparable](t *throttle.Throttle, name string, o controller.Ty
 	if s := engine.Of(t).Settings(); !s.Observe {
 		o.MaxConcurrentReconciles = cmp.Or(s.For(name).Workers, o.MaxConcurrentReconciles)
 	}
-	workers := o.MaxConcurrentReconciles
+	workers, queues := o.MaxConcurrentReconciles, &engine.Queues[R]{}
 	o.NewQueue = func(controllerName string, limiter workqueue.TypedRateLimiter[R]) workqueue.TypedRateLimitingInterface[R] {
-		return wrapQueue(t, name, workers, newQueue(controllerName, limiter), opts)
+		q := wrapQueue(t, name, workers, newQueue(controllerName, limiter), opts)
+		w := wrapped(q)
+		w.hasReconciler = true
+		queues.Add(w.gate)
+		return q
 	}
-	o.Reconciler = wrapReconciler(t, name, o.Reconciler, opts)
-	return o, wrapReconciler(t, name, r, opts)
+	o.Reconciler = wrapReconciler(t, name, o.Reconciler, queues, opts)
+	return o, wrapReconciler(t, name, r, queues, opts)
 }
 
 // defaultQueue builds what controller-runtime would have, had NewQueue been nil.

@@ -261,10 +261,10 @@ func TestMinIntervalDelaysNoFirstRunAndLosesNoLastEvent(t *testing.T) {
 	})
 }
 
-func TestMinIntervalHoldsForRetriesAndRequeuesToo(t *testing.T) {
+func TestMinIntervalHoldsForErrorsAndRequeuesToo(t *testing.T) {
 	each(t, controllers, flagged("min-interval=10s"), func(t *testing.T, r *rig) {
 		r.requeueAfter = time.Second
-		r.start("a", 1, script(errOrdinary, errRefused)).add("k")
+		r.start("a", 1, script(errOrdinary, errOrdinary)).add("k")
 		pass(39 * time.Second)
 		r.wantStarts(t, "k", 0, 10, 20, 30)
 	})

@@ -265,21 +265,17 @@ func TestABadTenantBacksOffAlone(t *testing.T) {
 	})
 }
 
-func TestAKeyThatWasNeverRefusedStartsEveryFiveSeconds(t *testing.T) {
-	cases(t, map[string]policy{"an outage": outage, "a Retry-After": refusing("", time.Hour)}, func(t *testing.T, p policy) {
-		each(t, everyGuard, defaults, func(t *testing.T, r *rig) {
-			r.follow(p)
-			r.start("c", 4, r.call).add(keys(50, "k")...)
-			pass(5 * time.Minute)
-			seen := map[string]bool{}
-			firstCalls := where(r.reached("k"), func(c call) bool {
-				defer func() { seen[c.path] = true }()
-				return !seen[c.path]
-			})
-			equal(t, "keys that were tried", len(firstCalls), 50)
-			_, longest := gaps(firstCalls)
-			between(t, "longest gap between them", longest, time.Second, 5*time.Second+2*callTime)
-		})
+func TestAnOpenBreakerTriesEveryWaitingKeyInTimeAndANewOneAtOnce(t *testing.T) {
+	each(t, everyGuard, defaults, func(t *testing.T, r *rig) {
+		r.follow(refusing("k", 0))
+		l := r.start("c", 4, r.call)
+		l.add(keys(50, "k")...)
+		pass(30 * time.Minute)
+		for _, key := range keys(50, "k") {
+			between(t, "calls of "+key, len(r.reached(key)), 1, 30)
+		}
+		l.add("new")
+		r.finishes(t, "new", 10*time.Second+2*callTime) // it has every other probe
 	})
 }
 

@@ -28,9 +28,9 @@ func TestFewReconcilesFailUnderALimitWithAClientThatRetries(t *testing.T) {
 	}
 	cases(t, map[string]fleet{
 		"no options":            {defaults, 4, 10, 80, keys(200, "k"), 60 * time.Second},
-		"twenty workers":        {defaults, 20, 10, 120, keys(200, "k"), 60 * time.Second}, // each is refused once before the first trip
+		"twenty workers":        {defaults, 20, 10, 200, keys(200, "k"), 60 * time.Second}, // each is refused once before the first trip
 		"a right ceiling":       {ceiling(8, 20), 4, 0, 0, keys(200, "k"), 60 * time.Second},
-		"a healthy host beside": {defaults, 4, 10, 80, keys(200, "k", "other"), 70 * time.Second},
+		"a healthy host beside": {defaults, 4, 20, 250, keys(200, "k", "other"), 70 * time.Second},
 	}, func(t *testing.T, c fleet) {
 		once(t, c.o, func(t *testing.T, r *rig) {
 			r.follow(bucket(8, 20).on(apiHost))

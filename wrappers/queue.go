@@ -91,15 +91,20 @@ type queue[T comparable] struct {
 	name    string
 
 	contexts *leak.Contexts[T]
+	// hasReconciler says that a wrapped reconciler applies the requeue settings, so that the queue must not.
+	hasReconciler bool
 
 	reported       atomic.Bool
 	warn, stopping sync.Once
 }
 
-func (q *queue[T]) addBack(item T, priority int) {
+func (q *queue[T]) addBack(item T, priority int, urgent bool) {
 	if q.ordered == nil {
-		q.Add(item)
+		q.TypedRateLimitingInterface.Add(item)
 		return
+	}
+	if urgent {
+		priority = raise(priority)
 	}
 	q.ordered.AddWithOpts(priorityqueue.AddOpts{Priority: &priority}, item)
 }
@@ -110,6 +115,7 @@ func (q *queue[T]) get() (item T, priority int, shutdown bool) {
 			item, shutdown = q.TypedRateLimitingInterface.Get()
 		} else {
 			item, priority, shutdown = q.ordered.GetWithPriority()
+			priority = lower(priority)
 		}
 		if shutdown {
 			return item, priority, true
@@ -119,6 +125,11 @@ func (q *queue[T]) get() (item T, priority int, shutdown bool) {
 		}
 		q.TypedRateLimitingInterface.Done(item)
 	}
+}
+
+func (q *queue[T]) Add(item T) {
+	q.gate.Event(item)
+	q.TypedRateLimitingInterface.Add(item)
 }
 
 func (q *queue[T]) Get() (item T, shutdown bool) {
@@ -150,12 +161,24 @@ func (q *queue[T]) AddRateLimited(item T) {
 }
 
 func (q *queue[T]) AddAfter(item T, after time.Duration) {
-	if after == engine.RequeueSentinel {
-		if absorbed, _ := q.gate.Retry(item, nil, false); absorbed {
-			return
-		}
+	if after <= 0 {
+		q.Add(item)
+	} else if after, _, ok := q.delay(item, after, nil); ok {
+		q.TypedRateLimitingInterface.AddAfter(item, after)
 	}
-	q.TypedRateLimitingInterface.AddAfter(item, after)
+}
+
+// delay returns the delay and the priority for an item that is added for later, or false if the gate has done that.
+func (q *queue[T]) delay(item T, after time.Duration, priority *int) (time.Duration, *int, bool) {
+	if after == engine.RequeueSentinel {
+		absorbed, _ := q.gate.Retry(item, priority, false)
+		return after, priority, !absorbed
+	}
+	if !q.hasReconciler && q.gate.IsRunning(item) {
+		after, priority = reschedule(q.gate, after, priority)
+	}
+	q.gate.Requeue(item, after)
+	return after, priority, true
 }
 
 func (q *queue[T]) Done(item T) {
@@ -192,40 +215,6 @@ func (q *queue[T]) ShutDownWithDrain() {
 	}
 	q.gate.Close()
 	q.TypedRateLimitingInterface.ShutDownWithDrain()
-}
-
-// urgentPriority is far above the priorities that controller-runtime's handlers give.
-const urgentPriority = 1 << 20
-
-// priorityQueue has both of the methods that controller-runtime looks for.
-type priorityQueue[T comparable] struct{ *queue[T] }
-
-func (q *priorityQueue[T]) GetWithPriority() (item T, priority int, shutdown bool) { return q.get() }
-
-func (q *priorityQueue[T]) Add(item T) {
-	if q.gate.Urgent(item) {
-		q.addBack(item, urgentPriority)
-	} else {
-		q.ordered.Add(item)
-	}
-}
-
-func (q *priorityQueue[T]) AddWithOpts(o priorityqueue.AddOpts, items ...T) {
-	for i, item := range items {
-		each := o
-		switch {
-		case o.RateLimited || o.After == engine.RequeueSentinel:
-			if absorbed, delay := q.gate.Retry(item, o.Priority, o.After == 0); absorbed {
-				continue
-			} else if delay > 0 {
-				each.After, each.RateLimited = delay, false
-			}
-		case o.After <= 0 && q.gate.Urgent(item):
-			priority := urgentPriority
-			each.Priority = &priority
-		}
-		q.ordered.AddWithOpts(each, items[i:i+1]...)
-	}
 }
 
 // bareQueue and barePriorityQueue are what a nil Throttle gives.

@@ -27,18 +27,20 @@ func Reconciler[R comparable](t *throttle.Throttle, name string, r reconcile.Typ
 	if wrapped, ok := r.(*reconciler[R]); ok && t != nil && wrapped.gate.Engine() == engine.Of(t) {
 		return r
 	}
-	return wrapReconciler(t, name, r, opts)
+	return wrapReconciler(t, name, r, nil, opts)
 }
 
-func wrapReconciler[R comparable](t *throttle.Throttle, name string, r reconcile.TypedReconciler[R], opts []Option[R]) reconcile.TypedReconciler[R] {
+func wrapReconciler[R comparable](t *throttle.Throttle, name string, r reconcile.TypedReconciler[R], queues *engine.Queues[R], opts []Option[R]) reconcile.TypedReconciler[R] {
 	if t == nil || r == nil {
 		return r
 	}
-	return &reconciler[R]{gate: engine.NewGate(engine.Of(t), name, 0, hooks(opts), nil), contexts: engine.NewContexts[R](engine.Of(t), name), next: r}
+	e := engine.Of(t)
+	return &reconciler[R]{gate: engine.NewGate(e, name, 0, hooks(opts), nil), queues: queues, contexts: engine.NewContexts[R](e, name), next: r}
 }
 
 type reconciler[R comparable] struct {
-	gate     *engine.Gate[R]
+	gate     *engine.Gate[R]   // for the keys that no wrapped queue has started
+	queues   *engine.Queues[R] // nil unless Controller made it
 	contexts *leak.Contexts[R]
 	next     reconcile.TypedReconciler[R]
 }
@@ -52,9 +54,12 @@ func sameReconcile(a, b context.Context) bool {
 }
 
 func (r *reconciler[R]) Reconcile(ctx context.Context, req R) (reconcile.Result, error) {
-	run, retry := r.gate.Enter(ctx, req, sameReconcile)
+	run, retry := r.gate.Enter(ctx, req, r.queues, sameReconcile)
 	if retry > 0 {
 		return reconcile.Result{RequeueAfter: retry}, nil
+	}
+	if run.Nested() {
+		return r.next.Reconcile(ctx, req)
 	}
 	returned := false
 	defer func() {
@@ -67,15 +72,22 @@ func (r *reconciler[R]) Reconcile(ctx context.Context, req R) (reconcile.Result,
 	result, err := r.next.Reconcile(inner, req)
 	terminal := err != nil && errors.Is(err, errTerminal)
 	returned = true
-	retry, handled := r.gate.Leave(run, req, engine.Outcome{Err: err, Terminal: terminal})
+	if err == nil && result.RequeueAfter > 0 {
+		result.RequeueAfter, result.Priority = reschedule(r.gate, result.RequeueAfter, result.Priority)
+	}
+	retry, handled := r.gate.Leave(run, req, engine.Outcome{Err: err, RequeueAfter: result.RequeueAfter, Terminal: terminal})
+	queueRetries := retry == engine.RequeueSentinel
 	switch {
 	case retry == 0:
 		return result, err
-	case err == nil && result.RequeueAfter > 0 && (retry == engine.RequeueSentinel || result.RequeueAfter < retry):
-		return result, nil // the reconciler's own schedule goes on while the key waits
-	case err != nil && !handled && (!terminal || retry == engine.RequeueSentinel):
+	case err == nil && result.RequeueAfter > 0:
+		if queueRetries || result.RequeueAfter < retry {
+			return result, nil // the reconciler's own schedule goes on while the key waits
+		}
+	case err == nil, handled:
+	case queueRetries, !terminal:
 		return result, err // a real error, and the key comes back all the same
-	case err != nil && !handled:
+	default:
 		// With no queue, returning a terminal error would lose the key.
 		log.FromContext(ctx).Error(err, "Reconciler error")
 	}

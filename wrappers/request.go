@@ -4,49 +4,65 @@ import (
 	"cmp"
 	"hash/maphash"
 	"net/http"
+	"net/url"
 	"path"
+	"time"
 
-	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/httplimit"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/identity"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
 var hashSeed = maphash.MakeSeed()
 
-// credentialHeaders are where clients say who is asking.
-var credentialHeaders = []string{"Authorization", "Cookie", "Private-Token", "X-Api-Key", "X-Auth-Token", "X-Vault-Namespace", "X-Vault-Token"}
-
-// describe returns what the engine needs to know of a request. The body is the client's alone to read.
-func describe(req *http.Request) (r engine.Request) {
+// describe returns what the policy needs to know of a request. The body is the client's alone to read.
+func describe(req *http.Request) (r upstream.Request) {
 	if req.URL == nil {
 		return r
 	}
 	method := cmp.Or(req.Method, http.MethodGet)
 	isRead := method == http.MethodGet || method == http.MethodHead
+	r.HTTP, r.Request, r.Path = true, identity.Of(req), pathOf(req.URL)
 	r.Write = !isRead && method != http.MethodOptions
-	r.Free = method == http.MethodHead || method == http.MethodOptions || req.Header.Get("If-None-Match") != ""
+	r.Ping = isRead && req.URL.Path == "/v2/"
+	r.MayBeFree = method == http.MethodHead || method == http.MethodOptions || len(req.Header["If-None-Match"]) > 0
 
 	// The last segment but one is the type of resource, as in /v2/NAME/manifests/TAG. /graphql has only one.
-	sort := path.Base(path.Dir(req.URL.Path))
+	dir, _ := path.Split(req.URL.Path)
+	sort := path.Base(dir)
 	if sort == "/" {
 		sort = req.URL.Path
 	}
-	r.Shape = maphash.Comparable(hashSeed, shape{method, sort, r.Free})
+	r.Shape = maphash.Comparable(hashSeed, shape{method, sort, r.MayBeFree})
 
-	var h maphash.Hash
-	h.SetSeed(hashSeed)
-	maphash.WriteComparable(&h, req.URL.User.String())
-	for _, name := range credentialHeaders {
-		maphash.WriteComparable(&h, req.Header.Get(name))
-	}
-	r.Credential = h.Sum64()
-	maphash.WriteComparable(&h, [...]string{method, req.URL.Scheme, req.URL.Host, req.URL.Path, req.URL.RawQuery, req.Header.Get("Range")})
 	// Two writes with one URL can differ in their bodies, so only a read is known to be the same.
-	r.ID, r.Identical = h.Sum64(), isRead && !hasBody(req)
+	r.Identical = isRead && !hasBody(req)
+	r.Resendable = isIdempotent(req, r.Write) && (!hasBody(req) || req.GetBody != nil)
+	return r
+}
 
-	// This is net/http's own rule for sending a request a second time.
+// isIdempotent is net/http's own rule for sending a request a second time.
+func isIdempotent(req *http.Request, write bool) bool {
+	if !write {
+		return true
+	}
 	_, hasKey := req.Header["Idempotency-Key"]
 	_, hasOldKey := req.Header["X-Idempotency-Key"]
-	r.Resendable = (!r.Write || hasKey || hasOldKey) && (!hasBody(req) || req.GetBody != nil)
-	return r
+	return hasKey || hasOldKey
+}
+
+func pathOf(u *url.URL) uint64 { return maphash.Comparable(hashSeed, [...]string{u.Host, u.Path}) }
+
+// read returns what the policy needs to know of a response.
+func read(resp *http.Response) upstream.Answer {
+	a := upstream.Answer{Reading: httplimit.Read(resp, time.Now()), Reached: true}
+	if resp.StatusCode == http.StatusUnauthorized {
+		a.Challenge = true
+		if realm := httplimit.Realm(resp.Header); realm != nil {
+			a.Realm = pathOf(realm)
+		}
+	}
+	return a
 }
 
 // shape is what the requests that spend one quota have in common.

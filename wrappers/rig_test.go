@@ -297,12 +297,17 @@ func (r *rig) stop() {
 // add sends an event for each key.
 func (l *loop) add(keys ...string) {
 	for _, key := range keys {
-		l.rig.mu.Lock()
-		if _, ok := l.rig.owed[key]; !ok {
-			l.rig.owed[key] = l.rig.now()
-		}
-		l.rig.mu.Unlock()
+		l.owe(key)
 		l.Add(key)
+	}
+}
+
+// owe notes that a key has an event.
+func (l *loop) owe(key string) {
+	l.rig.mu.Lock()
+	defer l.rig.mu.Unlock()
+	if _, ok := l.rig.owed[key]; !ok {
+		l.rig.owed[key] = l.rig.now()
 	}
 }
 

@@ -188,7 +188,10 @@ func TestAParkedKeyThatCausesItsOwnEventsDoesNotSpin(t *testing.T) {
 		l.add("k")
 		r.finishes(t, "k", 12*time.Minute)
 		between(t, "runs", len(r.ran("k")), 2, 300)
-		equal(t, "calls within its Retry-After", len(r.refused("k")), 1)
+		if r.guard == viaTransport { // only it can tell that a request is the same
+			equal(t, "calls within its Retry-After", len(r.refused("k")), 1)
+		}
+		between(t, "calls that its events caused", len(r.refused("k")), 1, 20)
 	})
 }
 

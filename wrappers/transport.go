@@ -2,11 +2,10 @@ package wrappers
 
 import (
 	"net/http"
-	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/engine"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/httplimit"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 	"github.com/reconcilethrottle/reconcile-throttle/throttle"
 )
 
@@ -65,18 +64,18 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	var answer engine.Answer
+	var answer upstream.Answer
 	defer func() { call.End(answer) }()
 	for sent := req.WithContext(call); ; {
 		resp, err := t.next.RoundTrip(sent)
-		answer = engine.Answer{}
+		answer = upstream.Answer{}
 		if err != nil || resp == nil {
 			return resp, err
 		}
 		if resp.Request == sent {
 			resp.Request = req
 		}
-		answer = engine.Answer{Reading: httplimit.Read(resp, time.Now()), Reached: true}
+		answer = read(resp)
 		if !call.Resend(answer) {
 			return resp, nil
 		}
@@ -110,3 +109,6 @@ func (t *transport) upstream(req *http.Request) string {
 	}
 	return names.Host(req.URL.Host)
 }
+
+// UpstreamOf lets package httpcache find the upstream that a request counts against.
+func (t *transport) UpstreamOf(req *http.Request) string { return names.Upstream(t.upstream(req)) }

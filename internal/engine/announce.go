@@ -1,24 +1,11 @@
 package engine
 
 import (
-	"math"
+	"strconv"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/status"
 )
-
-var stateMessages = map[status.State]string{
-	status.Open:    "Upstream is refusing requests, so only probes are sent",
-	status.Limited: "Upstream is rate limited, so its keys are paced",
-	status.Healthy: "Upstream is no longer rate limited",
-}
-
-// observedMessages replace stateMessages with Options.Observe, when nothing is held.
-var observedMessages = map[status.State]string{
-	status.Open:    "Upstream is refusing requests, so only probes would be sent",
-	status.Limited: "Upstream is rate limited, so its keys would be paced",
-	status.Healthy: "Upstream is no longer rate limited",
-}
 
 // announce wakes the Lease's writer if there is something new to share. If the upstream's state has
 // changed, it logs that and calls OnStateChange.
@@ -31,23 +18,34 @@ func (h *host) announce(now time.Time) {
 			}
 		}
 	}
+	h.logSummary(now)
 	state := h.State(now)
 	if state == h.report.State {
 		return
 	}
-	if h.report.State == status.Healthy {
-		h.limited = now
-	}
 	h.report.State, h.report.Since = state, now
-	if state == status.Healthy {
-		h.loggedText = ""
-	}
-	s, messages := h.status(now), stateMessages
-	if h.e.Settings().Observe {
-		messages = observedMessages
-	}
-	h.e.info(messages[state], "upstream", h.name, "state", string(state), "qps", math.Round(s.QPS*1e4)/1e4, "quotaSpent", s.QuotaSpent)
+	s := h.status(now)
+	h.logState(s)
 	if h.e.onChange != nil {
 		h.e.callBack(&h.e.changes, func() { h.e.onChange(s) })
 	}
+}
+
+func (h *host) status(now time.Time) status.Upstream {
+	s := h.report
+	h.Describe(now, &s)
+	if s.Refusals > 0 {
+		s.RefusedShare = rounded(float64(s.Refusals) / float64(s.Calls))
+	}
+	if s.ServedQPS > 0 {
+		s.ServedQPS = rounded(s.ServedQPS)
+		s.SuggestedFlag = "--throttle-upstream=" + h.name + ":qps=" + strconv.FormatFloat(s.ServedQPS, 'f', -1, 64)
+	}
+	return s
+}
+
+// rounded keeps two digits, since a measurement has no more that mean anything.
+func rounded(x float64) float64 {
+	x, _ = strconv.ParseFloat(strconv.FormatFloat(x, 'g', 2, 64), 64)
+	return x
 }

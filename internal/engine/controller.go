@@ -1,8 +1,8 @@
 package engine
 
 import (
-	"container/list"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/pacing"
@@ -11,8 +11,8 @@ import (
 // A controller is the part of a [Gate] that does not depend on the type of its keys.
 type controller struct {
 	e        *Engine
-	gate     interface{ hasQueue() bool }
 	name     string
+	hasQueue bool
 	settings ControllerSettings
 	own      *host // the upstream that a refusal counts against if no guard saw it
 	workers  int   // as its options say, or else the most attempts that have run at once
@@ -22,14 +22,18 @@ type controller struct {
 	registered bool
 	used       time.Time
 
-	// Each attempt is in one of these lists, oldest first. alone has the keys that wait for their own
-	// backoff or Retry-After, and held the other keys that wait without a worker. starting has those
-	// whose worker waits for the pause, the global rate or a slot.
-	alone, held, starting, running list.List
+	// Each attempt that has not ended is in one of these lists, oldest first. alone has the keys that wait for their
+	// own backoff or Retry-After while others are served, and held the other keys that wait without a worker.
+	alone, held, starting, running attemptList
 
-	added    int               // waiting keys that are on their way through the workqueue
+	starts   waitList          // the workers that wait for the pause, the global rate or a slot
+	parked   atomic.Int32      // keys that are waiting or queued. It may be read without the lock.
+	queued   int               // those that are in the workqueue
 	observed map[string]uint64 // starts that would have been held, by reason
-	callPattern
+
+	guarded              bool // whether a guard has ever seen one of its calls
+	byAPIServer, byOther binding
+	guesses
 }
 
 func (c *controller) configure(now time.Time) {
@@ -38,44 +42,45 @@ func (c *controller) configure(now time.Time) {
 	c.own = c.e.host(now, c.settings.Upstream)
 }
 
-// register adds the controller to the engine's list. Status reads that list, and a wrapped reconciler
-// finds its wrapped queue in it.
+// register adds the controller to the engine's list, which Status reads.
 func (c *controller) register(now time.Time) {
 	c.used = now
-	if !c.registered && !isClosed(c.closed) {
-		c.registered, c.e.controllers = true, append(c.e.controllers, c)
-		c.configure(now)
+	if c.registered || isClosed(c.closed) {
+		return
 	}
+	for _, other := range slices.Clone(c.e.controllers) {
+		if other.hasStopped(now) {
+			other.unregister()
+		}
+	}
+	c.registered, c.e.controllers = true, append(c.e.controllers, c)
+	c.configure(now)
+}
+
+// hasStopped guesses, since nothing says when the controller of a gate with no queue has stopped.
+func (c *controller) hasStopped(now time.Time) bool {
+	return !c.hasQueue && c.running.len+c.waiting() == 0 && now.Sub(c.used) > idleLifetime
 }
 
 func (c *controller) unregister() {
-	c.registered, c.e.controllers = false, slices.DeleteFunc(c.e.controllers, func(other *controller) bool { return other == c })
-	if name := c.name; !slices.ContainsFunc(c.e.controllers, func(other *controller) bool { return other.name == name }) {
-		c.e.later(func() { c.e.Metrics.Forget(name) })
+	e, name := c.e, c.name
+	c.registered = false
+	c.guessAlarm.stop()
+	e.controllers = slices.DeleteFunc(e.controllers, func(other *controller) bool { return other == c })
+	if !slices.ContainsFunc(e.controllers, func(other *controller) bool { return other.name == name }) {
+		e.later(func() { e.Metrics.Forget(name) })
 	}
 }
 
-func (c *controller) waiting() int { return c.alone.Len() + c.held.Len() + c.starting.Len() }
+func (c *controller) waiting() int { return c.alone.len + c.held.len + c.starting.len }
 
 // eachWaiting gives the attempts that have no worker.
 func (c *controller) eachWaiting(yield func(*Attempt) bool) {
-	for _, l := range []*list.List{&c.alone, &c.held} {
-		for element := l.Front(); element != nil && yield(element.Value.(*Attempt)); {
-			element = element.Next()
+	for _, l := range [...]*attemptList{&c.alone, &c.held} {
+		for a := range l.all {
+			if a.state != starting && !yield(a) {
+				return
+			}
 		}
-	}
-}
-
-// moveTo puts an attempt at the end of one of its controller's lists, or in none.
-func (a *Attempt) moveTo(l *list.List) {
-	if a.list == l {
-		return
-	}
-	if a.list != nil {
-		a.list.Remove(a.element)
-	}
-	a.list = l
-	if l != nil {
-		a.element = l.PushBack(a)
 	}
 }

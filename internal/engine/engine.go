@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"container/list"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -12,7 +13,6 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/leak"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/metrics"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/status"
-	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 	"github.com/reconcilethrottle/reconcile-throttle/pacing"
 )
 
@@ -29,11 +29,14 @@ type Engine struct {
 	random      *rand.Rand
 	rate        pacing.Rate
 	running     int
-	starts      waitList // workers that wait for the pause, the rate or a slot
+	contenders  []*controller // whose workers wait for the pause, the rate or a slot, in the order of their turns
 	startAlarm  alarm
 	controllers []*controller
 	hosts       map[string]*host
-	pruned      time.Time
+	byUse       list.List // of the hosts, least recently used first
+	orphans     []orphan
+	events      uint64  // so far
+	claims      []claim // the latest result of Attempt.expected
 	unused      unusedSettings
 	changes     callbacks       // the calls of onChange
 	watchers    []chan struct{} // signalled when there is something to share with other replicas
@@ -88,8 +91,8 @@ func (e *Engine) Configure(s *Settings) {
 		}
 	}
 	for _, h := range e.hosts {
-		h.Configure(e.upstreamConfig(h.name))
-		h.dispatch(now, upstream.Everyone)
+		h.Configure(now, e.upstreamConfig(h.name))
+		h.dispatch(now, "")
 	}
 	e.dispatch(now)
 }

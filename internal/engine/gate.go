@@ -3,14 +3,13 @@ package engine
 import (
 	"context"
 	"fmt"
+	"math"
 	"time"
 
+	"github.com/reconcilethrottle/reconcile-throttle/internal/expiring"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
-
-// maxRemembered is the number of keys in each half of a gate's expiring maps.
-const maxRemembered = 50_000
 
 // Hooks are the user's functions of a key. Any may be nil.
 type Hooks[K comparable] struct {
@@ -23,20 +22,23 @@ type Hooks[K comparable] struct {
 // A Gate stands between one controller's workers and their keys.
 type Gate[K comparable] struct {
 	controller
-	intervals[K]
 	hooks  Hooks[K]
 	onHold callbacks
-	add    func(key K, priority int) // nil without a queue
-	keys   map[K]*Attempt            // that wait or run
-	routes expiringMap[K, route]     // the limited upstream that each key last called
-	pasts  expiringMap[K, *history]  // of the refused keys that do not wait, because the throttle only observes
+	add    func(key K, priority int, urgent bool) // nil without a queue
+
+	keys       map[K]*Attempt // that wait, and with a queue those that run
+	memories   expiring.Map[K, memory]
+	lastStarts expiring.Map[K, time.Time] // for min-interval, which has to hold for any number of keys
+	errors     errorBackoff[K]
 }
 
 // NewGate returns a gate. add puts a key into the controller's workqueue. If it is nil, a key that has
 // to wait is handed back to the controller with a delay. workers is zero if it is not known.
-func NewGate[K comparable](e *Engine, name string, workers int, hooks Hooks[K], add func(key K, priority int)) *Gate[K] {
-	g := &Gate[K]{hooks: hooks, add: add, keys: map[K]*Attempt{}, intervals: intervals[K]{failures: map[K]failures{}}}
-	g.controller = controller{e: e, gate: g, workers: workers, closed: make(chan struct{}), observed: map[string]uint64{}}
+func NewGate[K comparable](e *Engine, name string, workers int, hooks Hooks[K], add func(key K, priority int, urgent bool)) *Gate[K] {
+	g := &Gate[K]{hooks: hooks, add: add, keys: map[K]*Attempt{}}
+	g.controller = controller{e: e, hasQueue: add != nil, workers: workers, closed: make(chan struct{}), observed: map[string]uint64{}}
+	g.memories.Lifetime, g.memories.Most = idleLifetime, maxRemembered
+	g.lastStarts.Most = math.MaxInt
 	g.Rename(name)
 	return g
 }
@@ -47,13 +49,28 @@ func (g *Gate[K]) Rename(name string) {
 	defer g.e.unlock()
 	g.name = names.Clean(name)
 	g.e.unused.matched("controller " + g.name)
-	if g.hasQueue() {
+	if g.hasQueue {
 		g.register(now)
 		g.configure(now)
 	}
 }
 
-func (g *Gate[K]) hasQueue() bool { return g.add != nil }
+// Reschedule applies requeue-jitter to a key's own delay, and says whether requeue-low-priority applies.
+func (g *Gate[K]) Reschedule(after time.Duration) (_ time.Duration, lowPriority bool) {
+	all := g.e.Settings()
+	if all.Observe {
+		return after, false
+	}
+	s := all.For(g.name)
+	if s.RequeueJitter > 0 {
+		g.e.mu.Lock()
+		share := s.RequeueJitter * (2*g.e.random.Float64() - 1)
+		g.e.mu.Unlock()
+		// The change alone is worked out in floating point, since the longest delay would overflow.
+		after += min(time.Duration(share*float64(after)), forever-after)
+	}
+	return after, s.RequeueLowPriority
+}
 
 // Engine returns the engine that the gate belongs to.
 func (g *Gate[K]) Engine() *Engine { return g.e }
@@ -63,9 +80,9 @@ type typedID[K comparable] struct {
 	key K
 }
 
-func (id typedID[K]) add(priority int) { id.g.add(id.key, priority) }
-func (id typedID[K]) forget()          { delete(id.g.keys, id.key) }
-func (id typedID[K]) String() string   { return fmt.Sprint(id.key) }
+func (id typedID[K]) add(priority int, urgent bool) { id.g.add(id.key, priority, urgent) }
+func (id typedID[K]) forget()                       { delete(id.g.keys, id.key) }
+func (id typedID[K]) String() string                { return fmt.Sprint(id.key) }
 
 // ask calls a hook. One that is missing or panics gives the zero value.
 func ask[K comparable, V string | bool](e *Engine, hook func(K) V, key K) (answer V) {
@@ -77,7 +94,7 @@ func ask[K comparable, V string | bool](e *Engine, hook func(K) V, key K) (answe
 
 // Urgent reports whether a key goes ahead of the others.
 func (g *Gate[K]) Urgent(key K) bool {
-	return !g.e.Settings().Observe && ask(g.e, g.hooks.Urgent, key)
+	return g.hooks.Urgent != nil && !g.e.Settings().Observe && ask(g.e, g.hooks.Urgent, key)
 }
 
 // Start returns an attempt once the key may run. It returns nil if the key has to wait without a worker.
@@ -93,104 +110,134 @@ func (g *Gate[K]) Start(ctx context.Context, key K, priority int) (_ *Attempt, r
 	g.e.checkSettings(now)
 
 	a := g.arrive(now, key, priority)
-	if a.named != named && a.id != nil { // WithUpstreamOf now gives another upstream
-		a.past = history{}
-	}
 	a.urgent, a.tenant, a.named = urgent, tenant, named
-	a.remembered, a.earliest = g.routes.get(key), g.earliest(now, key, g.settings, a.event)
-	a.place.flow, a.place.refusals, a.place.priority = flow{&g.controller, tenant}, a.past.Refusals, a.priority
-	h, ok := a.start(ctx, now)
-	now = time.Now()
-	before := a.place
-	a.place.woken = false
-	defer before.acknowledge(now)
-	if ok && h.reason == "" {
-		g.keys[key] = a
-		if g.settings.MinInterval > 0 {
-			g.lastStart.set(key, a.started)
-		}
-		return a, 0
+	wokenBy := a.wokenBy()
+	h, now := a.start(ctx, now)
+	switch {
+	case a.state == running:
+		g.started(now, key, a)
+	case h != nil:
+		retry = g.setAside(now, key, a, h)
+	default: // its wait for a slot was ended
+		retry = g.abandon(now, key, a)
 	}
-	if !ok {
-		a.moveTo(nil)
-		return nil, RequeueSentinel
+	if wokenBy != nil {
+		a.wait.place.acknowledge(now, wokenBy)
 	}
-	return nil, g.setAside(now, key, a, h)
+	g.reviewGuesses(now)
+	if a.state != running {
+		return nil, retry
+	}
+	return a, 0
 }
 
 // arrive returns the attempt for a key that a worker has taken, which is a new one unless the key was waiting.
 func (g *Gate[K]) arrive(now time.Time, key K, priority int) *Attempt {
-	g.routes.age(now, idleLifetime, maxRemembered)
-	g.pasts.age(now, idleLifetime, maxRemembered)
 	a := g.keys[key]
-	if a == nil || !a.started.IsZero() {
-		a = g.newAttempt(priority)
-		if past := g.pasts.get(key); past != nil {
-			a.past = *past
-			g.pasts.set(key, nil)
+	if a == nil || a.state == running {
+		a = &Attempt{c: &g.controller, priority: priority}
+		a.memory, _ = g.memories.Get(now, key)
+		a.comeBack(now, false)
+	} else {
+		delete(g.keys, key)
+		if !a.wasExpected(now) {
+			a.comeBack(now, true)
 		}
-		return a
+		a.leave()
+		a.state, a.priority = starting, max(a.priority, priority)
 	}
-	// The key has had an event unless the gate has added it back.
-	a.event = a.event || g.hasQueue() && !a.added || now.Before(a.polls)
-	a.priority = max(a.priority, priority)
-	a.leave()
-	delete(g.keys, key)
+	if g.settings.MinInterval > 0 {
+		g.lastStarts.Lifetime = g.settings.MinInterval
+		a.lastStart, _ = g.lastStarts.Get(now, key)
+	}
 	return a
 }
 
-func (c *controller) newAttempt(priority int) *Attempt {
-	return &Attempt{e: c.e, c: c, shutdown: c.closed, priority: priority, place: place{isKey: true}}
+func (g *Gate[K]) started(now time.Time, key K, a *Attempt) {
+	if g.hasQueue {
+		g.keys[key] = a
+	}
+	if g.settings.MinInterval > 0 {
+		g.lastStarts.Lifetime = g.settings.MinInterval
+		g.lastStarts.Set(now, key, now)
+	}
+}
+
+// abandon ends an attempt that has not started. If the controller lives on, it brings the key back.
+func (g *Gate[K]) abandon(now time.Time, key K, a *Attempt) (retry time.Duration) {
+	a.state = ended
+	a.moveTo(nil)
+	a.due = now
+	g.memories.Set(now, key, a.memory)
+	return RequeueSentinel
 }
 
 // setAside makes a key wait without a worker. It calls OnHold if the key was refused or its upstream is refusing.
-func (g *Gate[K]) setAside(now time.Time, key K, a *Attempt, h hold) (retry time.Duration) {
-	if other := g.keys[key]; other != nil || isClosed(g.closed) {
-		a.moveTo(nil) // without a queue, callers may run one key twice at once
-		return RequeueSentinel
+func (g *Gate[K]) setAside(now time.Time, key K, a *Attempt, h *hold) (retry time.Duration) {
+	// Without a queue, callers may run one key twice at once.
+	if g.keys[key] != nil || isClosed(g.closed) {
+		return g.abandon(now, key, a)
 	}
-	isNew := a.id == nil
-	g.keys[key], a.id = a, typedID[K]{g, key}
-	if isNew && g.hooks.OnHold != nil && h.host != nil && (a.past.tries > 0 || h.host.Refuses(now, h.tenant)) {
-		until := upstream.Later(h.until, h.host.TurnAt(now, h.tenant, 0, 0))
-		g.e.callBack(&g.onHold, func() { g.hooks.OnHold(key, h.host.name, until) })
+	w := a.beginWait(now)
+	if w.id == nil {
+		w.id = typedID[K]{g, key}
+		g.tellOnHold(now, key, a, h)
 	}
-	return a.wait(now, h)
+	g.keys[key] = a
+	return a.park(now, h)
+}
+
+func (g *Gate[K]) tellOnHold(now time.Time, key K, a *Attempt, h *hold) {
+	if g.hooks.OnHold == nil || h.host == nil {
+		return
+	}
+	if a.refusedBy == nil && h.host.RefusingSince(now, &h.who).IsZero() {
+		return
+	}
+	name, until := h.host.name, upstream.Later(now, a.nextTry(now, h))
+	g.e.callBack(&g.onHold, func() { g.hooks.OnHold(key, name, until) })
 }
 
 // finish ends an attempt, and brings its key back if it has to run again.
 func (g *Gate[K]) finish(now time.Time, key K, a *Attempt) (retry time.Duration) {
-	defer g.e.dispatch(now)
-	if g.keys[key] == a {
-		delete(g.keys, key)
+	again := a.runsAgain()
+	a.end(now, again)
+	if again {
+		retry = g.runAgain(now, key, a)
+	} else if m := a.remember(); m.isEmpty() {
+		g.memories.Delete(key)
+	} else {
+		g.memories.Set(now, key, m)
 	}
-	a.moveTo(nil)
-	g.e.running--
-	g.pause.Finish(now)
-	g.used = now
-	if g.running.Len() == 0 && isClosed(g.closed) {
-		defer g.unregister()
-	}
-	a.end(now)
-	g.routes.set(key, g.learn(now, a))
-	if !a.again() {
-		a.place.passProbe(now)
-		return 0
-	}
+	// The reconcile's context may be kept for long, and the attempt with it.
+	a.memory, a.wait, a.visits = memory{}, nil, nil
 
-	next, cause := g.newAttempt(a.priority), a.cause()
-	next.tenant, next.named, next.past = a.tenant, a.named, a.past
-	next.past.add(now, g.e, cause)
-	if a.place.probe { // the key does need the spent quota, so it must not be the next probe
-		next.past.Refusals = max(next.past.Refusals, 1)
+	g.reviewGuesses(now)
+	g.e.dispatch(now)
+	if g.running.len == 0 && isClosed(g.closed) {
+		g.unregister()
 	}
-	if a.observing {
-		g.pasts.set(key, &next.past)
-		return 0
+	return retry
+}
+
+// runAgain makes the next attempt of a key, which waits for the key's backoff.
+func (g *Gate[K]) runAgain(now time.Time, key K, a *Attempt) (retry time.Duration) {
+	next := &Attempt{c: a.c, tenant: a.tenant, named: a.named, priority: a.priority, arrived: a.arrived, event: a.event}
+	cause := a.cause()
+	if cause == nil {
+		cause = &a.visits[0] // its deadline has passed
 	}
-	retry = g.setAside(now, key, next, next.backoff(now))
-	if cause != nil && cause.refused && next.id != nil {
-		cause.host.logLongRefusal(now, next, cause.text)
+	next.memory = memory{
+		hasRun: true, routes: a.routesUsed(), due: a.due,
+		history: cause.permit.Retry(now, a.outcome == succeeded && !cause.noted), refusedBy: cause.host, logged: a.logged,
+	}
+	h := &hold{reason: reasonBackoff, until: next.history.BackoffAt(), claim: claim{host: cause.host}}
+	if g.e.Settings().Observe {
+		h.until = now
+	}
+	retry = g.setAside(now, key, next, h)
+	if text, refused := cause.permit.WasRefused(); refused && next.state == waiting {
+		cause.host.logLongRefusal(now, next, text)
 	}
 	return retry
 }

@@ -15,89 +15,82 @@ const (
 	reasonPause        = "pause"
 	reasonQPS          = "qps"
 	reasonCap          = "cap"
+	reasonWorkers      = "workers"
 )
 
-// A hold says why a key cannot start. With an empty reason, the key can start.
+// A hold says why a key cannot start.
 type hold struct {
 	reason string
-	host   *host           // the upstream that the key waits for or will take a turn at, or nil
-	tenant upstream.Tenant // the key's tenant and kind of request at that upstream
-	line   upstream.Tenant // the line that it waits in: its tenant's, or Everyone's
-	until  time.Time       // when to look at it again, or zero if only a turn ends the wait
+	until  time.Time // when to look at it again, or zero if only a turn ends the wait
+	claim            // at the upstream that it waits for, if any
 }
 
-// obstacle returns what keeps a key from starting.
-func (a *Attempt) obstacle(now time.Time) hold {
-	if now.Before(a.earliest.until) {
-		return a.earliest
+// obstacle returns what keeps a key from starting, or else nil and the upstreams that it starts at.
+func (a *Attempt) obstacle(now time.Time) (*hold, []claim) {
+	claims := a.expected(now)
+	if h := a.intervalHold(now); h != nil {
+		return h, claims
 	}
-	if a.place.probe {
-		return hold{}
+	if h := a.backoffHold(now); h != nil {
+		return h, claims
 	}
-	h := a.backoff(now)
-	if h.reason == "" {
-		h = a.upstreamHold(now)
-	}
-	// After an event the object may have been deleted, or may name another upstream, so the key can
-	// start early. If it calls the same upstream after all, a guard holds that call back.
-	urgent := a.urgent && (a.event || a.past.tries == 0)
-	if h.reason == "" || !urgent && (!a.event || !a.waitsLong(now, h)) {
-		return h
-	}
-	if at := a.past.eventAt(); now.Before(at) {
-		if h.until.IsZero() || at.Before(h.until) {
-			h.until = at
+	// The key waits where its turn is furthest off, since the other turns are likely to have come by then.
+	var worst *hold
+	var worstAt time.Time
+	for i := range claims {
+		at, blocked := a.turnAt(now, &claims[i])
+		if blocked && (worst == nil || at.After(worstAt)) {
+			worst, worstAt = &hold{reason: reasonUpstream, claim: claims[i]}, at
 		}
-		return h
 	}
-	if urgent && h.reason == reasonUpstream {
-		return hold{host: h.host, tenant: h.tenant}
+	if worst != nil && a.trigger != byDefault {
+		worst.until = upstream.Ahead(now, a.history.EventAt())
 	}
-	return hold{}
+	return worst, claims
 }
 
-// backoff returns the wait of a key that was refused. An event cuts it short, but not a Retry-After.
-func (a *Attempt) backoff(now time.Time) hold {
-	until := a.past.backoffEnds
-	if a.event {
-		until = upstream.Earlier(until, a.past.eventAt())
+// backoffHold returns the own wait of a key that was refused, or nil. An event cuts it short.
+func (a *Attempt) backoffHold(now time.Time) *hold {
+	until := a.history.BackoffAt()
+	if a.trigger != byDefault {
+		until = upstream.Earlier(until, a.history.EventAt())
 	}
-	if until = upstream.Later(until, a.past.retryAt(a.e.Settings())); !until.After(now) {
-		return hold{}
+	if !until.After(now) || a.c.e.Settings().Observe {
+		return nil
 	}
-	return hold{reason: reasonBackoff, host: a.e.hosts[a.past.host], tenant: upstream.Tenant{Name: a.tenant, Kind: a.past.kind}, until: until}
+	return &hold{reason: reasonBackoff, until: until, claim: claim{host: a.refusedBy}}
 }
 
-// upstreamHold returns a hold for the first of a key's expected upstreams that has no turn for it. If all
-// have one, the hold has no reason, and names the upstream to take a turn at: a limited one if there is any.
-func (a *Attempt) upstreamHold(now time.Time) (first hold) {
-	for _, r := range a.expected(now) {
-		h, id := a.e.hosts[r.host], upstream.Tenant{Name: a.tenant, Kind: r.kind}
-		if h == nil || h == first.host {
-			continue
-		}
-		// Turns at two upstreams seldom come at the same instant, so a key changes lines only once.
-		if p := &a.place; p.woken && p.moved && p.line.host != h && !h.Refuses(now, id) {
-			continue
-		}
-		if line, blocked := h.blocker(now, id, &a.place); blocked {
-			return hold{reason: reasonUpstream, host: h, tenant: id, line: line}
-		}
-		if first.host == nil || !first.host.Limited(now) && h.Limited(now) {
-			first = hold{host: h, tenant: id}
-		}
+// turnAt reports whether a key has to wait at one upstream, and until when. If the key may start
+// without a turn instead, it marks the claim as early.
+func (a *Attempt) turnAt(now time.Time, c *claim) (at time.Time, blocked bool) {
+	h, who := c.host, &c.who
+	tooSoon := now.Before(a.history.EventAt())
+	who.Urgent = who.Urgent && !tooSoon
+	h.Arrive(now, who)
+
+	wokenBy := a.wokenBy()
+	// Turns at two upstreams seldom come at the same instant, so a key changes lines for a learned rate only once.
+	if wokenBy != nil && wokenBy != h.line && a.wait.place.moved && h.RefusingSince(now, who).IsZero() {
+		who.Urgent = true
 	}
-	return first
+	at = h.TurnAt(now, who)
+	hasRival := wokenBy == nil && h.line.hasRival(now, a.c, who)
+	if !at.After(now) && !hasRival {
+		return at, false
+	}
+	ahead := 0
+	if !a.c.hasQueue { // with no line, an event gives a key no place in front
+		ahead = h.report.Waiting
+	}
+	c.early = a.trigger != byDefault && !tooSoon && h.MayStartEarly(now, who, ahead)
+	return at, !c.early
 }
 
-// waitsLong reports whether a key's calls are guarded and it would wait longer than maxTurnWait.
-func (a *Attempt) waitsLong(now time.Time, h hold) bool {
-	if h.host == nil || !h.host.guarded[a.c.name] || h.host.Reserved(now, h.tenant) {
-		return false
+// wokenBy returns the line that has given the key the next turn, or nil.
+func (a *Attempt) wokenBy() *line {
+	if a.wait == nil || !a.wait.place.woken {
+		return nil
 	}
-	// A resync gives every parked key an event, and their calls would undo the pacing.
-	if now.Sub(h.host.overrun) < maxTurnWait && !h.host.Refuses(now, h.tenant) {
-		return false
-	}
-	return upstream.Later(h.host.TurnAt(now, h.tenant, 0, h.host.report.Waiting), h.until).Sub(now) > maxTurnWait
+	return a.wait.place.line
 }

@@ -1,59 +1,92 @@
 package engine
 
 import (
+	"container/list"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/status"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
-// A host is an upstream, with the goroutines that wait for it and what is reported of it.
+// upkeepGap is how often an upstream's old state is expired.
+const upkeepGap = 15 * time.Second
+
+// A host is an upstream, with the keys and goroutines that wait for it and what is reported of it.
 type host struct {
 	*upstream.Upstream
 	e      *Engine
 	name   string
-	report status.Upstream // its name, state and counters
+	report status.Upstream // its name, its state as last announced, and the engine's counters
 
-	lines         map[upstream.Tenant]*line
-	polling       int      // keys that wait in no line, because their controller has no wrapped queue
-	turnWaiters   int      // calls that wait in place for a turn
-	sends         waitList // requests that wait for a ceiling
-	alarm         alarm
+	line   *line    // nil until a key has waited for a turn
+	turns  waitList // calls that wait in place for a turn
+	sends  waitList // calls that wait for a declared limit
+	pauses waitList // the calls of long work
+	alarm  alarm
+
 	used, expired time.Time
-	probed        time.Time // when a key last started in spite of a spent quota
-	limited       time.Time // when it last stopped being healthy
-	overrun       time.Time // when a key that an event started last called without a turn
+	entry         *list.Element // among the hosts by their last use
 
-	waiting  map[string]int  // keys, by tenant
-	retrying bool            // whether an attempt has called again after a refusal
-	visits   int             // attempts under way
-	guarded  map[string]bool // the controllers whose calls a guard has seen here
-	// outside has the refused requests that belong to no reconcile, and when each may be sent again.
-	outside expiringMap[uint64, time.Time]
+	waiting map[string]int   // keys, by tenant
+	sights  map[string]sight // by controller
 
-	news       time.Time // the time of the latest News that watchers were signalled for
-	loggedText string    // of the last refusal that was logged
-	logLimit   *rate.Limiter
+	news time.Time // the time of the latest News that watchers were signalled for
+	logs hostLogs
+}
+
+// A sight is how much a guard has seen of a controller's calls to an upstream.
+type sight uint8
+
+const (
+	unseen sight = iota
+	withoutContext
+	withContext
+)
+
+func (h *host) see(c *controller, s sight) {
+	if h.sights[c.name] < s {
+		h.sights[c.name] = s
+	}
+	c.guarded = c.guarded || s == withContext
 }
 
 // dispatch has to be called after any change that concerns a tenant. It wakes the calls and keys that
 // can go now, expires old state, and sets the alarm for its next run.
-func (h *host) dispatch(now time.Time, id upstream.Tenant) {
-	again := h.sends.serve(now)
-	h.lines[id].dispatch(now)
-	h.lines[upstream.Everyone].dispatch(now)
-	if h.e.hosts[h.name] != h {
-		return
+func (h *host) dispatch(now time.Time, tenant string) {
+	// Work that has started goes before the keys in line.
+	again := upstream.Earlier(h.pauses.serve(now), h.sends.serve(now))
+	again = upstream.Earlier(again, h.turns.serve(now))
+	again = upstream.Earlier(again, h.line.dispatch(now, tenant))
+	if h.Remembers(now) && h.e.hosts[h.name] == h {
+		again = upstream.Earlier(again, h.upkeep(now))
 	}
-	if h.Remembers(now) {
-		if now.Sub(h.expired) >= upkeepGap {
-			h.expired = now
-			h.Expire(now, h.waiting)
-		}
-		again = upstream.Earlier(again, h.expired.Add(upkeepGap))
+	if again.Before(upstream.Never) {
+		h.alarm.set(h.e, again, h.dispatcher(""))
 	}
-	h.alarm.set(h.e, again, func(now time.Time) { h.dispatch(now, upstream.Everyone) })
 	h.announce(now)
+}
+
+func (h *host) dispatcher(tenant string) func(time.Time) {
+	return func(now time.Time) { h.dispatch(now, tenant) }
+}
+
+// upkeep returns when it has to run again.
+func (h *host) upkeep(now time.Time) time.Time {
+	if now.Sub(h.expired) >= upkeepGap {
+		h.expired = now
+		h.Expire(now, h.waiting)
+	}
+	again := h.expired.Add(upkeepGap)
+	if at := h.HealthyAt(); at.After(now) {
+		return upstream.Earlier(again, at)
+	}
+	return again
+}
+
+// endProbeSoon closes the breaker for a reconcile that was served, if it goes on for long with other work.
+func (h *host) endProbeSoon(now time.Time, p *upstream.Permit, tenant string) {
+	new(alarm).set(h.e, now.Add(upstream.MaxWait), func(now time.Time) {
+		p.EndProbe(now)
+		h.dispatch(now, tenant)
+	})
 }

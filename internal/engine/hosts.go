@@ -1,11 +1,9 @@
 package engine
 
 import (
-	"maps"
 	"slices"
 	"time"
 
-	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/status"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
@@ -14,45 +12,56 @@ import (
 // This file has the table of upstreams.
 
 const (
-	// maxHosts bounds the upstreams that are tracked, besides those with limits. Hosts come from
+	// maxHosts bounds the idle upstreams that are tracked, and those that are reported. Hosts come from
 	// users' specs, so there can be any number.
 	maxHosts     = 1024
-	idleLifetime = time.Hour        // of what is known of an upstream or a key
-	upkeepGap    = 15 * time.Second // how often an upstream's old state is expired
+	idleLifetime = time.Hour // of what is known of an upstream or a key
 )
 
-// host returns the named upstream. If the table is full, that is one which lasts only as long as
-// its attempt, so that keys still back off.
+// host returns the named upstream, and adds it to the table if it is not there.
 func (e *Engine) host(now time.Time, name string) *host {
 	h := e.hosts[name]
 	if h == nil {
-		config := e.upstreamConfig(name)
+		e.evict(now)
 		h = &host{
-			Upstream: upstream.New(config, e.random), e: e, name: name, report: status.Upstream{Name: name, State: status.Healthy},
-			lines: map[upstream.Tenant]*line{}, waiting: map[string]int{}, guarded: map[string]bool{}, logLimit: newLogLimit(),
+			Upstream: upstream.New(now, e.upstreamConfig(name), e.random), e: e, name: name,
+			report:  status.Upstream{Name: name, State: status.Healthy},
+			waiting: map[string]int{}, sights: map[string]sight{}, logs: newHostLogs(),
 		}
-		if len(e.hosts) >= maxHosts && now.Sub(e.pruned) > time.Second {
-			e.prune(now, 0)
-		}
-		if len(e.hosts) < maxHosts || config.Limits != (upstream.Limits{}) || e.isOwn(name) {
-			e.hosts[name] = h
-		}
+		e.hosts[name], h.entry = h, e.byUse.PushBack(h)
 	}
 	h.used = now
+	e.byUse.MoveToBack(h.entry)
 	return h
 }
 
-// isOwn reports whether refusals that no guard sees may count against the named upstream.
-func (e *Engine) isOwn(name string) bool {
-	own := func(c *controller) bool { return c.settings.Upstream == name }
-	return name == defaults.Upstream || name == defaults.Kubernetes || slices.ContainsFunc(e.controllers, own)
+// evict drops a few of the least used upstreams, if they are old or the table is full. It keeps any that is in use or
+// makes anybody wait, so the table grows past its bound only with the work under way.
+func (e *Engine) evict(now time.Time) {
+	const few = 8
+	for range min(few, len(e.hosts)) {
+		h := e.byUse.Front().Value.(*host)
+		if len(e.hosts) < maxHosts && now.Sub(h.used) < idleLifetime {
+			return
+		}
+		if !h.isIdle(now) {
+			e.byUse.MoveToBack(h.entry)
+			continue
+		}
+		h.alarm.stop()
+		e.byUse.Remove(h.entry)
+		delete(e.hosts, h.name)
+	}
 }
 
-// prune drops the upstreams that have nothing to remember, and have not been used for a time.
-func (e *Engine) prune(now time.Time, idle time.Duration) {
-	e.pruned = now
-	maps.DeleteFunc(e.hosts, func(name string, h *host) bool {
-		return h.visits+len(h.waiting)+h.InFlight == 0 && now.Sub(h.used) >= idle && !h.Remembers(now) && !e.isOwn(name)
+func (h *host) isIdle(now time.Time) bool {
+	return len(h.waiting)+h.sends.Len()+h.turns.Len() == 0 && h.Idle(now) && !h.hasController()
+}
+
+// hasController reports whether a controller's refusals count against the upstream if no guard sees them.
+func (h *host) hasController() bool {
+	return slices.ContainsFunc(h.e.controllers, func(c *controller) bool {
+		return c.own == h || c.byOther.host == h || c.byAPIServer.host == h
 	})
 }
 
@@ -67,15 +76,14 @@ func (e *Engine) Reset(name string) bool {
 	}
 	e.info("Forgetting an upstream's holds and learned rate, as asked", "upstream", h.name)
 	h.Reset(now, len(h.waiting) > 0)
-	h.outside = expiringMap[uint64, time.Time]{}
 	for _, c := range e.controllers {
 		for a := range c.eachWaiting {
-			if a.hold.host == h {
-				a.past = history{route: a.past.route}
+			if a.wait.host == h {
+				a.history = nil
 				a.requeue()
 			}
 		}
 	}
-	h.dispatch(now, upstream.Everyone)
+	h.dispatch(now, "")
 	return true
 }

@@ -1,42 +1,55 @@
 package engine
 
 import (
-	"math"
 	"time"
+
+	"k8s.io/client-go/util/workqueue"
 )
+
+// This file has min-interval and error-backoff.
 
 // maxErrorBackoff is controller-runtime's own.
 const maxErrorBackoff = 1000 * time.Second
 
-// intervals holds what min-interval and error-backoff have to know of each key.
-type intervals[K comparable] struct {
-	lastStart expiringMap[K, time.Time]
-	failures  map[K]failures
-}
-
-type failures struct {
-	count int
-	until time.Time // set only without a queue, where the controller's own retry comes too early
-}
-
-// earliest returns when a key may start, by the user's settings. An event ends a backoff, as it does in a workqueue.
-func (t *intervals[K]) earliest(now time.Time, key K, s ControllerSettings, event bool) hold {
-	t.lastStart.age(now, s.MinInterval, math.MaxInt)
-	h := hold{reason: reasonMinInterval, until: t.lastStart.get(key).Add(s.MinInterval)}
-	if until := t.failures[key].until; s.ErrorBackoff > 0 && !event && until.After(h.until) {
-		return hold{reason: reasonErrorBackoff, until: until}
+// intervalHold returns the wait of a key for the user's settings, or nil.
+func (a *Attempt) intervalHold(now time.Time) *hold {
+	s := &a.c.settings
+	// The retry of a refusal finishes the run before it, and is no new one.
+	if s.MinInterval > 0 && a.refusedBy == nil {
+		if until := a.lastStart.Add(s.MinInterval); until.After(now) {
+			return &hold{reason: reasonMinInterval, until: until}
+		}
 	}
-	return h
+	// An event ends a backoff, as it does in a workqueue.
+	if s.ErrorBackoff > 0 && a.trigger != byChange && a.errorEnds.After(now) {
+		return &hold{reason: reasonErrorBackoff, until: a.errorEnds}
+	}
+	return nil
 }
 
-// failed counts an ordinary error, and returns the delay that follows it.
-func (t *intervals[K]) failed(now time.Time, key K, s ControllerSettings, holds bool) time.Duration {
-	f := t.failures[key]
-	delay := time.Duration(min(math.Ldexp(float64(s.ErrorBackoff), f.count), float64(max(maxErrorBackoff, s.ErrorBackoff))))
-	f.count++
-	if holds {
-		f.until = now.Add(delay)
+// errorBackoff counts the ordinary errors of each key.
+type errorBackoff[K comparable] struct {
+	first   time.Duration
+	limiter workqueue.TypedRateLimiter[K] // nil before the first error
+}
+
+// failed counts an error, and returns the delay that follows it. A new first delay starts every key's count again.
+func (b *errorBackoff[K]) failed(key K, first time.Duration) time.Duration {
+	if b.first != first {
+		b.first, b.limiter = first, workqueue.NewTypedItemExponentialFailureRateLimiter[K](first, max(maxErrorBackoff, first))
 	}
-	t.failures[key] = f
-	return delay
+	return b.limiter.When(key)
+}
+
+func (b *errorBackoff[K]) forget(key K) {
+	if b.limiter != nil {
+		b.limiter.Forget(key)
+	}
+}
+
+func (b *errorBackoff[K]) count(key K) int {
+	if b.limiter == nil {
+		return 0
+	}
+	return b.limiter.NumRequeues(key)
 }

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"container/heap"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
@@ -10,128 +9,216 @@ import (
 const (
 	// lateKey is how long a line waits for a key that it has woken, since that key's workers may all be busy.
 	lateKey = 50 * time.Millisecond
-	// A learned rate climbs, so a wait is worked out again after a share of it, and no sooner than recheck.
-	recheck, recheckShare = 250 * time.Millisecond, 8
+	// unknownWait is how long a flow sleeps if only the end of other work can end its wait.
+	unknownWait = time.Second
 )
 
-// A line holds what waits for one tenant's turn at an upstream, or for the upstream's own. It wakes
-// one key at a time. That key takes the turn when it starts, and is parked again if the turn has gone.
+// A line holds the keys that wait for a turn at one upstream. Turns alternate between the newest key, and
+// the oldest key of the next flow in rotation. So a new object does not wait behind a backlog, nobody starves,
+// and keys that are refused together do not get all the turns.
+//
+// It wakes one key at a time. That key takes the turn when it starts, and is back in its place if the turn
+// has gone. No step looks at more keys in a longer line.
 type line struct {
-	host           *host
-	id             upstream.Tenant
-	fresh, refused places
-	newest         *place // the fresh key that came last, while it is parked
-	unshuffled     int    // fresh keys that were parked when the breaker was last open, and have not been woken
+	host     *host
+	flows    map[flowID]*flow
+	rotation ranked[*flow]
+	newest   [classes]ranked[*flow]
+	asleep   ranked[*flow]
+	asleepOf map[string]map[*flow]bool // by tenant
+	loosened uint64                    // the upstream's count when all were last woken
 
-	flows           map[flow]flowState
-	round, arrivals uint64
-	wokeAt          time.Time // when it woke a key that has not come yet
-	alarm           alarm
+	count      uint64 // numbers places and rounds
+	oldestNext bool
+	wokeAt     time.Time // when it woke a key that has not come yet
 }
 
-// flowState is the number of a flow's parked keys, and the round of the last. Each round has one key of each flow.
-type flowState struct {
-	keys  int
-	round uint64
-}
-
-// blocker returns the line that a key or call has to wait in: its tenant's or Everyone's. Unlike a call,
-// a key also waits for the ceilings, and behind the parked keys unless a line has woken it.
-func (h *host) blocker(now time.Time, id upstream.Tenant, p *place) (_ upstream.Tenant, blocked bool) {
-	for _, id := range [...]upstream.Tenant{id, upstream.Everyone} {
-		l, freshKeys := h.lines[id], 0
-		if p.woken && p.refusals == 0 {
-			freshKeys = 1 + l.freshKeys(h)
-		}
-		passes := l == nil || p.woken && (id != upstream.Everyone || p.line.id == id)
-		if h.Ask(now, id, freshKeys).After(now) || p.isKey && (!passes || h.StartAt(now, id).After(now)) {
-			return id, true
-		}
+func newLine(h *host) *line {
+	l := &line{host: h, flows: map[flowID]*flow{}, asleepOf: map[string]map[*flow]bool{}}
+	l.rotation.ranking, l.asleep.ranking = &byRound, &byWakeTime
+	for c := range classes {
+		l.newest[c].ranking = byNewestOf(c)
 	}
-	return id, false
+	return l
 }
 
-// freshKeys also counts the keys that poll, since those are in no line.
-func (l *line) freshKeys(h *host) int {
+func (l *line) number() uint64 {
+	l.count++
+	return l.count
+}
+
+// hasRival reports whether a key in line would lose its turn to one that starts now. A nil line is empty.
+func (l *line) hasRival(now time.Time, c *controller, who *upstream.Who) bool {
 	if l == nil {
-		return h.polling
+		return false
 	}
-	return h.polling + len(l.fresh)
+	if who.Urgent {
+		return l.newest[urgentKeys].Len() > 0
+	}
+	if l.rotation.Len() > 0 && l.host.Paced(now) {
+		return true
+	}
+	return l.flows[flowID{c, l.host.Lane(now, who)}] != nil
 }
 
-func (l *line) heapOf(p *place) *places {
-	if p.refusals == 0 {
-		return &l.fresh
+// add puts a key in line.
+func (l *line) add(p *place, lane upstream.Lane) {
+	id, lostTurn := flowID{p.attempt.c, lane}, p.woken && p.line == l
+	f := l.flows[id]
+	if f == nil {
+		f = newFlow(id, l.number())
+		l.flows[id] = f
 	}
-	return &l.refused
-}
-
-// park puts work in line. What comes back to the same line keeps its place.
-func (h *host) park(now time.Time, id upstream.Tenant, p *place) {
-	l := h.lines[id]
-	if l == nil {
-		l = &line{host: h, id: id, flows: map[flow]flowState{}}
-		h.lines[id] = l
+	if lostTurn {
+		f.round = min(f.round, p.round)
 	}
-	f := l.flows[p.flow]
 	if p.line != l {
-		l.arrivals++
-		p.moved = p.moved || p.line != nil && p.line.host != h
-		p.line, p.position = l, position{max(f.round, l.round) + 1, l.arrivals}
+		p.moved = p.moved || p.line != nil
+		p.line, p.number = l, l.number()
 	}
-	l.flows[p.flow] = flowState{f.keys + 1, max(f.round, p.round)}
-	p.parked = true
-	if p.refusals == 0 {
-		l.newest = p
-	}
-	heap.Push(l.heapOf(p), p)
-	l.dispatch(now)
+	p.flow = f
+	f.set(p, true)
+	l.rank(f)
 }
 
-func (p *place) unpark() {
-	if !p.parked {
+// remove takes a key out of its line, if it is in one.
+func (p *place) remove() {
+	f, l := p.flow, p.line
+	if f == nil {
 		return
 	}
-	l, f := p.line, p.line.flows[p.flow]
-	heap.Remove(l.heapOf(p), p.index)
-	l.flows[p.flow] = flowState{f.keys - 1, f.round}
-	if f.keys == 1 {
-		delete(l.flows, p.flow)
+	p.flow = nil
+	f.set(p, false)
+	if f.oldest.Len() == 0 {
+		l.awaken(f)
+		delete(l.flows, f.id)
 	}
-	p.parked = false
-	if l.newest == p {
-		l.newest = nil
-	}
+	l.rank(f)
 }
 
-// acknowledge tells the line that the key or call which it woke has started or is parked again, so that
-// it can wake the next.
-func (p *place) acknowledge(now time.Time) {
-	if p.woken {
-		p.woken, p.line.wokeAt = false, time.Time{}
-		p.line.dispatch(now)
+// rank has to follow any change to a flow.
+func (l *line) rank(f *flow) {
+	for c := range classes {
+		l.newest[c].set(f, !f.asleep() && f.newest[c].Len() > 0)
 	}
+	l.rotation.set(f, !f.asleep() && f.oldest.Len() > 0)
 }
 
-// dispatch wakes the next key if its turn has come, and sets the alarm. A nil line is an empty one.
-func (l *line) dispatch(now time.Time) {
-	if l == nil || l.host.lines[l.id] != l {
-		return
+func (l *line) putToSleep(f *flow, until time.Time) {
+	tenant := f.id.lane.Tenant
+	if l.asleepOf[tenant] == nil {
+		l.asleepOf[tenant] = map[*flow]bool{}
 	}
-	again := l.wokeAt.Add(lateKey)
-	if !again.After(now) {
-		if len(l.flows) == 0 {
-			l.alarm.stop()
-			delete(l.host.lines, l.id)
+	l.asleepOf[tenant][f] = true
+	f.until = until
+	l.asleep.set(f, true)
+	l.rank(f)
+}
+
+func (l *line) awaken(f *flow) {
+	tenant := f.id.lane.Tenant
+	delete(l.asleepOf[tenant], f)
+	if len(l.asleepOf[tenant]) == 0 {
+		delete(l.asleepOf, tenant)
+	}
+	l.asleep.set(f, false)
+	l.rank(f)
+}
+
+// awakenDue wakes the flows whose wait may be over: by the time, or by a change that concerns a tenant.
+func (l *line) awakenDue(now time.Time, tenant string) {
+	for f := range l.asleepOf[tenant] {
+		l.awaken(f)
+	}
+	all := l.loosened != l.host.Loosened()
+	l.loosened = l.host.Loosened()
+	for f := l.asleep.first(); f != nil; f = l.asleep.first() {
+		if f.until.After(now) && !all {
 			return
 		}
-		p, at := l.next(now)
-		again = upstream.Earlier(at, now.Add(max(recheck, at.Sub(now)/recheckShare)))
-		if !at.After(now) {
-			p.unpark()
-			p.woken, l.wokeAt, again = true, now, now.Add(lateKey)
-			p.wake()
+		l.awaken(f)
+	}
+}
+
+// dispatch wakes the next key if its turn has come, and returns when to call it again.
+func (l *line) dispatch(now time.Time, tenant string) (again time.Time) {
+	if l == nil {
+		return upstream.Never
+	}
+	l.awakenDue(now, tenant)
+	if late := l.wokeAt.Add(lateKey); late.After(now) {
+		return late
+	}
+	for l.rotation.Len() > 0 {
+		p, fromOldest := l.next()
+		switch wait := l.host.Await(now, p.flow.id.lane); {
+		case !wait.Until.After(now):
+			l.wake(now, p, fromOldest)
+			return now.Add(lateKey)
+		case wait.Everyone:
+			return wait.Until
+		case wait.Until.Equal(upstream.Never):
+			l.putToSleep(p.flow, now.Add(unknownWait))
+		default:
+			l.putToSleep(p.flow, wait.Until)
 		}
 	}
-	l.alarm.set(l.host.e, again, l.dispatch)
+	if f := l.asleep.first(); f != nil {
+		return f.until
+	}
+	return upstream.Never
+}
+
+// next returns the key whose turn is next, of the flows that are awake.
+func (l *line) next() (_ *place, fromOldest bool) {
+	if p := l.newestOf(urgentKeys); p != nil {
+		return p, l.oldestNext
+	}
+	if p := l.newestKey(); p != nil && !l.oldestNext {
+		return p, false
+	}
+	return l.rotation.first().oldest.first(), true
+}
+
+func (l *line) newestKey() *place {
+	unrefused, refused := l.newestOf(unrefusedKeys), l.newestOf(refusedKeys)
+	switch {
+	case refused == nil, l.host.Checking():
+		return unrefused
+	case unrefused == nil:
+		return refused
+	case l.host.WantsUnrefused(), unrefused.newer(refused):
+		return unrefused
+	}
+	return refused
+}
+
+func (l *line) newestOf(c class) *place {
+	if f := l.newest[c].first(); f != nil {
+		return f.newest[c].first()
+	}
+	return nil
+}
+
+func (l *line) wake(now time.Time, p *place, fromOldest bool) {
+	p.woken, p.fromOldest, p.round = true, fromOldest, p.flow.round
+	p.flow.round = l.number()
+	l.oldestNext, l.wokeAt = !fromOldest, now
+	p.attempt.requeue()
+}
+
+// acknowledge tells the line that the key which it woke has started or waits again, so that it can wake the next.
+func (p *place) acknowledge(now time.Time, l *line) {
+	if p.attempt.state == running {
+		l.oldestNext = !p.fromOldest
+	}
+	p.woken, l.wokeAt = false, time.Time{}
+	l.host.dispatch(now, p.attempt.tenant)
+}
+
+// giveBack leaves the turn of a key that made no call to the same end of the line.
+func (p *place) giveBack(h *host) {
+	if p.line != nil && p.line.host == h {
+		p.line.oldestNext = p.fromOldest
+	}
 }

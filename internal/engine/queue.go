@@ -13,7 +13,7 @@ const RequeueSentinel = time.Second + time.Nanosecond
 
 // current returns a key's attempt between Get and Done, or nil.
 func (g *Gate[K]) current(key K) *Attempt {
-	if a := g.keys[key]; a != nil && !a.started.IsZero() {
+	if a := g.keys[key]; a != nil && a.state == running {
 		return a
 	}
 	return nil
@@ -21,8 +21,8 @@ func (g *Gate[K]) current(key K) *Attempt {
 
 // Context returns ctx with the running attempt of a key, if it has one.
 func (g *Gate[K]) Context(ctx context.Context, key K) (_ context.Context, running bool) {
-	g.e.lock()
-	defer g.e.unlock()
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
 	if a := g.current(key); a != nil {
 		return &link{Context: ctx, attempt: a}, true
 	}
@@ -43,57 +43,97 @@ func (g *Gate[K]) Done(key K) (known, reported bool) {
 	now := g.e.lock()
 	defer g.e.unlock()
 	a := g.current(key)
-	if a != nil {
-		g.finish(now, key, a)
+	if a == nil {
+		return false, false
 	}
-	return a != nil, a != nil && a.reported
+	delete(g.keys, key)
+	g.finish(now, key, a)
+	return true, a.outcome != unreported
 }
 
-// Retry is called when the controller requeues a key. It reports whether the gate requeues the key
+// Event is called when a key is added with no delay. The gate can tell that from a requeue by the time,
+// except after an error, whose delay it does not know. That matters only while keys wait.
+func (g *Gate[K]) Event(key K) {
+	if g.parked.Load() == 0 {
+		return
+	}
+	now := g.e.lock()
+	defer g.e.unlock()
+	if a := g.keys[key]; a != nil {
+		a.due = time.Time{}
+	} else if m, ok := g.memories.Get(now, key); ok && !m.due.IsZero() {
+		m.due = time.Time{}
+		g.memories.Set(now, key, m)
+	}
+}
+
+// IsRunning reports whether a key is between Get and Done.
+func (g *Gate[K]) IsRunning(key K) bool {
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	return g.current(key) != nil
+}
+
+// Requeue is called when a key is added with a delay. If it is running, that is its own schedule and no event.
+func (g *Gate[K]) Requeue(key K, after time.Duration) {
+	now := g.e.lock()
+	defer g.e.unlock()
+	if a := g.current(key); a != nil {
+		a.due = now.Add(after)
+	}
+}
+
+// Retry is called when the controller retries a key. It reports whether the gate requeues the key
 // by itself, at the priority if one is given. If not, it returns the delay of error-backoff, or zero if
 // the delay is left to the workqueue.
 func (g *Gate[K]) Retry(key K, priority *int, rateLimited bool) (absorbed bool, delay time.Duration) {
 	now := g.e.lock()
 	defer g.e.unlock()
 	a := g.current(key)
-	switch {
-	case a != nil && a.willRequeue:
+	if a != nil && a.rerun == promised {
 		if priority != nil {
 			a.priority = *priority
 		}
 		return true, 0
-	case !rateLimited || g.settings.ErrorBackoff == 0 || a != nil && a.reported && !a.failed:
+	}
+	if a != nil {
+		a.due = now
+	}
+	switch {
+	case !rateLimited, g.settings.ErrorBackoff == 0:
+		return false, 0
+	case a != nil && a.outcome == succeeded:
 		return false, 0
 	case g.e.Settings().Observe:
 		g.observe(reasonErrorBackoff)
 		return false, 0
 	}
-	return false, g.failed(now, key, g.settings, false)
+	return false, g.errors.failed(key, g.settings.ErrorBackoff)
 }
 
 // Forget reports whether the workqueue should forget a key's backoff. A refusal leaves that as it was.
 func (g *Gate[K]) Forget(key K) bool {
-	g.e.lock()
-	defer g.e.unlock()
-	if a := g.current(key); a != nil && a.willRequeue {
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	if a := g.current(key); a != nil && a.rerun == promised {
 		return false
 	}
-	delete(g.failures, key)
+	g.errors.forget(key)
 	return true
 }
 
 // Failures returns the number of delays that Retry has given a key since it was forgotten.
 func (g *Gate[K]) Failures(key K) int {
-	g.e.lock()
-	defer g.e.unlock()
-	return g.failures[key].count
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	return g.errors.count(key)
 }
 
 // Waiting returns the number of waiting keys that are not in the workqueue.
 func (g *Gate[K]) Waiting() int {
-	g.e.lock()
-	defer g.e.unlock()
-	return g.waiting() - g.added
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	return g.waiting() - g.queued
 }
 
 // Close ends every wait, and drops the waiting keys and the callbacks that have not begun.
@@ -106,11 +146,12 @@ func (g *Gate[K]) Close() {
 	close(g.closed)
 	g.onHold = g.onHold[:min(len(g.onHold), 1)]
 	for _, a := range g.keys {
-		if a.started.IsZero() {
+		if a.state != running {
 			a.drop(now)
 		}
 	}
-	if g.running.Len() == 0 {
+	g.memories.Clear()
+	if g.running.len == 0 {
 		g.unregister()
 	}
 }

@@ -2,10 +2,22 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
 // This file has what a wrapped reconciler asks of its gate.
+
+// Queues has the gates of the queues that a controller's options have built. That is one, unless the options
+// were dropped or used twice.
+type Queues[K comparable] struct{ gates []*Gate[K] }
+
+// Add adds the gate of a queue that has just been built.
+func (q *Queues[K]) Add(g *Gate[K]) {
+	g.e.mu.Lock()
+	defer g.e.mu.Unlock()
+	q.gates = append(slices.DeleteFunc(q.gates, func(other *Gate[K]) bool { return !other.registered }), g)
+}
 
 // A Run is one call of a wrapped reconciler.
 type Run struct {
@@ -13,71 +25,85 @@ type Run struct {
 	attempt *Attempt // nil if another wrapper around this one has it
 }
 
-// Enter finds or starts the attempt of a key. If retry is positive, the key may not run until then.
-// same reports whether two contexts belong to one reconcile.
-func (g *Gate[K]) Enter(ctx context.Context, key K, same func(a, b context.Context) bool) (_ Run, retry time.Duration) {
-	outer := linkOf(ctx)
-	a, inside := g.claim(key, outer.attempt, outer.attempt != nil && same(outer.Context, ctx))
-	if inside {
+// Nested reports whether another wrapper around this one has the attempt.
+func (r Run) Nested() bool { return r.attempt == nil }
+
+// Enter finds the attempt that one of the queues has started for a key, or else starts one. If retry is positive,
+// the key may not run until then. same reports whether two contexts belong to one reconcile.
+func (g *Gate[K]) Enter(ctx context.Context, key K, queues *Queues[K], same func(a, b context.Context) bool) (_ Run, retry time.Duration) {
+	if outer := linkOf(ctx); outer.attempt != nil && same(outer.Context, ctx) && g.e.isRunning(&outer) {
 		return Run{Context: ctx}, 0
 	}
+	a := queues.running(g.e, key)
 	if a == nil {
 		a, retry = g.Start(ctx, key, 0)
 	}
 	return Run{&link{Context: ctx, attempt: a}, a}, retry
 }
 
-// claim returns the attempt that the controller's wrapped queue has started, if it has such a queue.
-func (g *Gate[K]) claim(key K, outer *Attempt, sameReconcile bool) (_ *Attempt, inside bool) {
-	g.e.mu.Lock()
-	defer g.e.mu.Unlock()
-	if sameReconcile && outer.e == g.e && outer.c != nil && !outer.ended {
-		return nil, true
+func (e *Engine) isRunning(l *link) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return l.running(e) != nil
+}
+
+func (q *Queues[K]) running(e *Engine, key K) *Attempt {
+	if q == nil {
+		return nil
 	}
-	for _, c := range g.e.controllers {
-		if queue, ok := c.gate.(*Gate[K]); ok && c.name == g.name && queue.hasQueue() {
-			if a := queue.current(key); a != nil && !a.claimed {
-				a.claimed = true
-				return a, false
-			}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, g := range q.gates {
+		if a := g.current(key); a != nil {
+			return a
 		}
 	}
-	return nil, false
+	return nil
 }
 
 // Outcome is how a reconciler ended.
 type Outcome struct {
 	Err                error
+	RequeueAfter       time.Duration
 	Terminal, Panicked bool
 }
 
-// Leave ends a run. If retry is positive, the key has to run again, and handled says that the error
+// Leave ends a run that is not nested. If retry is positive, the key has to run again, and handled says that the error
 // needs no other handling.
 func (g *Gate[K]) Leave(run Run, key K, o Outcome) (retry time.Duration, handled bool) {
 	a := run.attempt
-	if a == nil {
-		return 0, false
-	}
 	r := g.e.resultOf(o.Err)
-	r.failed = r.failed || o.Panicked
+	if o.Panicked {
+		r.outcome = panicked
+	}
 	now := g.e.lock()
 	defer g.e.unlock()
-	a.claimed = false
-	if a.ended {
-		// Two controllers have the same name and keys, and this was the other's attempt.
-		return RequeueSentinel, false
+	if a.state != running {
+		return RequeueSentinel, false // one set of options has built two controllers, and this was the other's attempt
 	}
-	handled, a.panicked = a.report(now, r), o.Panicked
-	switch queued := a.c != &g.controller; {
-	case queued && a.willRequeue:
+	handled = a.report(now, r)
+	if !a.c.hasQueue {
+		g.noteRequeue(now, key, a, o)
+		return g.finish(now, key, a), handled
+	}
+	if a.rerun == promised {
 		return RequeueSentinel, handled
-	case queued:
-		return 0, handled
-	case a.willRequeue:
-	case r.failed && !o.Terminal && g.settings.ErrorBackoff > 0:
-		g.failed(now, key, g.settings, true)
-	default:
-		delete(g.failures, key)
 	}
-	return g.finish(now, key, a), handled
+	return 0, handled
+}
+
+// noteRequeue records when the controller brings a key back by itself. A wrapped queue is told that directly.
+func (g *Gate[K]) noteRequeue(now time.Time, key K, a *Attempt, o Outcome) {
+	if a.outcome == succeeded && o.RequeueAfter > 0 {
+		a.due = now.Add(o.RequeueAfter)
+	}
+	switch {
+	case a.rerun == promised:
+	case a.outcome == succeeded, o.Terminal:
+		g.errors.forget(key)
+	case g.settings.ErrorBackoff > 0:
+		a.due, a.errorEnds = now, now.Add(g.errors.failed(key, g.settings.ErrorBackoff))
+	default:
+		a.due = now
+	}
 }

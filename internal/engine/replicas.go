@@ -2,6 +2,7 @@ package engine
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
@@ -28,10 +29,32 @@ func (e *Engine) News() map[string]upstream.News {
 	all := map[string]upstream.News{}
 	for name, h := range e.hosts {
 		if n := h.News(); !n.At.IsZero() && !e.Settings().Observe {
+			n.Controllers = e.boundTo(h)
 			all[name] = n
 		}
 	}
 	return all
+}
+
+// boundTo lists the controllers that have returned an upstream's refusals, so that other replicas hold no others.
+// It lists none if the names do not fit, which holds them all.
+func (e *Engine) boundTo(h *host) string {
+	const longest = 512
+	var bound []string
+	for _, c := range e.controllers {
+		if c.byOther.host != h {
+			continue
+		}
+		if strings.Contains(c.name, ",") {
+			return ""
+		}
+		bound = append(bound, c.name)
+	}
+	slices.Sort(bound)
+	if list := strings.Join(slices.Compact(bound), ","); len(list) <= longest {
+		return list
+	}
+	return ""
 }
 
 // Adopt applies the cooldown and rate that another replica, or an earlier process, has shared.
@@ -40,5 +63,5 @@ func (e *Engine) Adopt(name string, n upstream.News) {
 	defer e.unlock()
 	h := e.host(now, names.Upstream(name))
 	h.Adopt(now, n)
-	h.dispatch(now, upstream.Everyone)
+	h.dispatch(now, "")
 }

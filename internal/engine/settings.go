@@ -2,11 +2,13 @@ package engine
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/defaults"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/names"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
@@ -72,7 +74,10 @@ func (s *Settings) Reuse(upstream string) time.Duration { return s.entry(upstrea
 func (s *Settings) entry(name string) UpstreamEntry {
 	isHost, name := name != defaults.Upstream && name != defaults.Kubernetes, strings.ToLower(name)
 	for _, entry := range s.Upstreams {
-		if entry.Name == name || isHost && entry.Pattern != nil && entry.Pattern.MatchString(name) {
+		if entry.Name == name {
+			return entry
+		}
+		if isHost && entry.Pattern != nil && slices.ContainsFunc(names.Spellings(name), entry.Pattern.MatchString) {
 			return entry
 		}
 	}
@@ -82,7 +87,7 @@ func (s *Settings) entry(name string) UpstreamEntry {
 func (e *Engine) upstreamConfig(name string) upstream.Config {
 	s := e.Settings()
 	config, entry := s.Upstream, s.entry(name)
-	config.Limits = entry.Limits
+	config.Limits, config.Observe = entry.Limits, s.Observe
 	e.unused.matched("upstream " + entry.Name)
 	return config
 }

@@ -2,8 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"container/list"
-	"maps"
 	"slices"
 	"time"
 
@@ -15,48 +13,64 @@ import (
 // maxKeys is the size of the sample of keys that back off alone.
 const maxKeys = 20
 
-// Status returns a snapshot, sorted by name. Its cost does not grow with the number of waiting keys.
+// Status returns a snapshot, sorted by name. It changes nothing, and its cost does not grow with the number of waiting keys.
 func (e *Engine) Status() (s status.Status) {
 	now := e.lock()
 	defer e.unlock()
-	s = status.Empty()
 	s.Running, s.MaxConcurrent, s.Observing = e.running, e.Settings().MaxConcurrent, e.Settings().Observe
 	var sample []*Attempt
 	for _, c := range slices.SortedFunc(slices.Values(e.controllers), func(a, b *controller) int { return cmp.Compare(a.name, b.name) }) {
-		// Nothing says when the controller of a Reconciler has stopped.
-		if !c.gate.hasQueue() && c.running.Len()+c.waiting() == 0 && now.Sub(c.used) > idleLifetime {
-			c.unregister()
+		if c.hasStopped(now) {
 			continue
 		}
 		if len(s.Controllers) == 0 || s.Controllers[len(s.Controllers)-1].Name != c.name {
 			s.Controllers = append(s.Controllers, status.Controller{Name: c.name, LiveContexts: e.leaks.Live(c.name), WouldHaveHeld: map[string]uint64{}})
 		}
 		c.describe(now, &s.Controllers[len(s.Controllers)-1])
-		for element, n := c.alone.Front(), 0; element != nil && n < maxKeys; element, n = element.Next(), n+1 {
-			sample = append(sample, element.Value.(*Attempt))
+		for a, n := c.alone.first, 0; a != nil && n < maxKeys; a, n = a.next, n+1 {
+			sample = append(sample, a)
 		}
 	}
-	slices.SortStableFunc(sample, func(a, b *Attempt) int { return a.since.Compare(b.since) })
+	slices.SortStableFunc(sample, func(a, b *Attempt) int { return a.wait.since.Compare(b.wait.since) })
 	for i, a := range sample[:min(len(sample), maxKeys)] {
-		s.Keys = append(s.Keys, status.Key{Controller: a.c.name, Upstream: a.past.host, Cause: upstream.Cause(a.past.retryAfter > 0), Until: a.next(now)})
-		id := a.id
+		cause := upstream.Cause(a.history.RetryAfter() > 0)
+		s.Keys = append(s.Keys, status.Key{Controller: a.c.name, Upstream: a.refusedBy.name, Cause: cause, Until: a.until(now)})
+		id := a.wait.id
 		e.later(func() { s.Keys[i].Key = names.Clean(id.String()) }) // printing a key runs the user's code
 	}
-
-	e.prune(now, idleLifetime)
-	for _, name := range slices.Sorted(maps.Keys(e.hosts)) {
-		h := e.hosts[name]
-		h.announce(now)
+	for _, h := range e.reported(now) {
 		s.Upstreams, s.Tenants = append(s.Upstreams, h.status(now)), append(s.Tenants, h.tenants(now)...)
 	}
 	return s
 }
 
+// reported returns the upstreams to report, by name. If there are too many, those in trouble come before those last used.
+func (e *Engine) reported(now time.Time) []*host {
+	var troubled, others []*host
+	for entry := e.byUse.Back(); entry != nil; entry = entry.Prev() {
+		switch h := entry.Value.(*host); {
+		case h.report.State != status.Healthy, h.report.Waiting > 0:
+			troubled = append(troubled, h)
+		case !h.Used():
+		case now.Sub(h.lastUse()) < idleLifetime, h.hasController():
+			others = append(others, h)
+		}
+	}
+	all := append(troubled, others...)
+	all = all[:min(len(all), maxHosts)]
+	slices.SortFunc(all, func(a, b *host) int { return cmp.Compare(a.name, b.name) })
+	return all
+}
+
+func (h *host) lastUse() time.Time {
+	return upstream.Later(upstream.Later(h.used, h.report.Since), h.Answered())
+}
+
 // describe adds the controller to s, which all controllers of that name share.
 func (c *controller) describe(now time.Time, s *status.Controller) {
-	s.Running += c.running.Len()
+	s.Running += c.running.len
 	s.Waiting += c.waiting()
-	s.BackingOff += c.alone.Len()
+	s.BackingOff += c.alone.len
 	for reason, n := range c.observed {
 		s.WouldHaveHeld[reason] += n
 	}
@@ -67,47 +81,48 @@ func (c *controller) describe(now time.Time, s *status.Controller) {
 			s.Upstream = h.name
 		}
 	}
-	for _, l := range []*list.List{&c.alone, &c.held, &c.starting} {
-		if l.Len() == 0 {
-			continue
-		}
-		a := l.Front().Value.(*Attempt)
-		s.WaitingSince = upstream.Earlier(cmp.Or(s.WaitingSince, now), a.since)
-		switch at, why := a.startAt(now); {
-		case l == &c.alone:
-			explain(reasonBackoff, a.hold.host, a.next(now))
-		case l == &c.starting:
-			explain(cmp.Or(why, a.hold.reason), nil, at)
-		case a.hold.host == nil:
-			explain(a.hold.reason, nil, a.hold.until)
-		case a.added && c.running.Len() >= c.workers && len(a.hold.host.lines) == 0:
-			explain("workers", nil, now)
-		default:
-			explain(reasonUpstream, a.hold.host, a.next(now))
+	for _, l := range [...]*attemptList{&c.alone, &c.held, &c.starting} {
+		if a := l.first; a != nil {
+			s.WaitingSince = upstream.Earlier(cmp.Or(s.WaitingSince, now), a.wait.since)
+			explain(a.explain(now))
 		}
 	}
-	for element := c.running.Front(); element != nil; element = element.Next() {
-		a := element.Value.(*Attempt)
+	for a := range c.running.all {
 		s.RunningSince = upstream.Earlier(cmp.Or(s.RunningSince, now), a.started)
-		if a.waitsFor != nil {
-			explain(reasonUpstream, a.waitsFor, time.Time{})
+		if h := a.stalledBy(); h != nil && !a.observing {
+			explain(reasonUpstream, h, time.Time{})
 		}
 	}
 }
 
-// next estimates the time of a waiting key's next try, which is zero if that is now.
-func (a *Attempt) next(now time.Time) time.Time {
-	at := upstream.Later(a.hold.until, a.polls)
-	if h := a.hold.host; h != nil {
-		at = upstream.Later(at, upstream.Later(a.turnAt(now), h.StartAt(now, a.hold.line)))
+// explain says what an attempt that has not started waits for.
+func (a *Attempt) explain(now time.Time) (reason string, _ *host, until time.Time) {
+	c, w := a.c, a.wait
+	switch {
+	case a.list == &c.alone:
+		return reasonBackoff, w.host, a.until(now)
+	case a.list == &c.starting:
+		at, why := c.startAt(now, w.idle)
+		return cmp.Or(why, w.reason), nil, at
+	case w.host == nil:
+		return w.reason, nil, w.until
+	case a.state == queued && c.running.len >= c.workers && w.host.report.State == status.Healthy && !w.host.HasLimits():
+		return reasonWorkers, nil, now
 	}
-	return upstream.Ahead(now, at)
+	return reasonUpstream, w.host, a.until(now)
 }
 
-func (h *host) status(now time.Time) status.Upstream {
-	s := h.report
-	h.Describe(now, &s)
-	return s
+// stalledBy returns the upstream that a running attempt waits for, in a call of ours or in its client's own retries.
+func (a *Attempt) stalledBy() *host {
+	if v := a.cause(); v != nil {
+		return v.host
+	}
+	return a.waitsFor
+}
+
+// until estimates the time of a waiting key's next try, which is zero if that is now.
+func (a *Attempt) until(now time.Time) time.Time {
+	return upstream.Ahead(now, upstream.Later(a.wait.returns, a.nextTry(now, &a.wait.hold)))
 }
 
 // tenants lists each tenant that backs off alone once, with its longest wait.

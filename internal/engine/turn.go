@@ -1,21 +1,15 @@
 package engine
 
 import (
-	"context"
-	"math"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
-// This file has the waits of a call for its turn. Each keeps a worker, so they are short.
+// This file has the waits of a call. Each keeps a worker, so only a limit that the user has declared makes one long.
 
-const (
-	// maxTurnWait is the longest that a call waits for a turn.
-	maxTurnWait = 5 * time.Second
-	// A call may wait for this share of the time until its deadline.
-	shareInReconcile, shareOutside, shareForCeiling = 0.5, 0.8, 0.9
-)
+// A call may wait for this share of the time until its deadline.
+const shareInReconcile, shareOutside, shareForLimits = 0.5, 0.8, 0.9
 
 // budget returns how long the call may wait: a share of its deadline, or else the given time.
 func (c *Call) budget(share float64, otherwise time.Duration) time.Duration {
@@ -25,76 +19,122 @@ func (c *Call) budget(share float64, otherwise time.Duration) time.Duration {
 	return otherwise
 }
 
-// waiting shows the wait of a call in the status, until the result is called.
-func (c *Call) waiting(h *host) (done func()) {
-	c.attempt.waitsFor = h
-	return func() { c.attempt.waitsFor = nil }
+// await waits in one of an upstream's lists, and shows that in the status.
+func (c *Call) await(h *host, l *waitList, most time.Duration, try func(time.Time) upstream.Wait) bool {
+	var shutdown chan struct{}
+	if a := c.attempt; a != nil {
+		shutdown, a.delayed, a.waitsFor = a.c.closed, true, h
+		defer func() { a.waitsFor = nil }()
+	}
+	return h.e.await(c, shutdown, most, l, h.dispatcher(c.tenant), try)
 }
 
-// awaitTurn makes a call wait for a turn if its attempt has none at the upstream. A client's own retry
-// waits too, or it would use up the next key's turn. A call whose turn is too far off is sent without
-// one. awaitTurn reports false only for a first call that the upstream is known to refuse.
+// awaitTurn does what the permit says of the call, and reports whether to send it.
 func (c *Call) awaitTurn(now time.Time) bool {
-	a, v, h := c.attempt, c.visit, c.visit.host
-	if v.hasTurn && !v.failing || v.contextless {
-		c.space()
+	h := c.blamed
+	if at := c.permit.SpacedAt(); at.After(now) {
+		c.pauseFor(at.Sub(now))
+		now = time.Now()
+	}
+	budget := min(c.budget(shareInReconcile, upstream.MaxWait), upstream.MaxWait)
+	if c.attempt == nil {
+		budget = c.budget(shareOutside, upstream.MaxWait)
+	}
+	patience := upstream.Patience{Until: now.Add(budget), Ahead: h.turns.Len()}
+	verdict := c.permit.Request(now, &c.request, patience)
+	if verdict.WaitUntil.IsZero() {
+		return !verdict.HoldBack
+	}
+	patience.Ahead = 0
+	decided := c.await(h, &h.turns, forever, func(now time.Time) upstream.Wait {
+		verdict = c.permit.Request(now, &c.request, patience)
+		return upstream.Wait{Until: verdict.WaitUntil}
+	})
+	return decided && !verdict.HoldBack
+}
+
+// awaitLimits charges a call to the limits that the user has declared. It reports false if the deadline
+// cannot cover the wait, or the wait is ended.
+func (c *Call) awaitLimits() bool {
+	h, now := c.host, time.Now()
+	c.ticket = h.Ticket(now, c.tenant, &c.request, c.place())
+	if h.sends.Len() > 0 {
+		h.dispatch(now, c.tenant) // those that came before go first
+	}
+	if !c.tryLimits(now).Until.After(now) {
 		return true
 	}
-	budget, notBefore := min(c.budget(shareInReconcile, maxTurnWait), maxTurnWait), v.retryAt(a.e.Settings())
-	if a.c == nil && !v.hasTurn {
-		budget, notBefore = c.budget(shareOutside, maxTurnWait), h.outside.get(c.request.ID)
-	}
-	h.retrying = h.retrying || v.refused
-	defer c.waiting(h)()
-	if a.observing || c.optional && (notBefore.After(now) || h.Refuses(now, v.id())) {
-		budget = 0 // the caller of an optional one has a fallback
-	}
-	if wait := notBefore.Sub(now); wait > 0 && wait <= budget {
-		a.sleep(c, wait, nil)
-		now, budget = time.Now(), budget-wait
-	}
-	p := &place{flow: flow{a.c, a.tenant}}
-	if !notBefore.IsZero() || c.optional {
-		p.refusals = 1
-	}
-	line, blocked := h.blocker(now, v.id(), p)
-	if a.c != nil {
-		p.priority = math.MaxInt // work that has started goes first
-	}
-	if blocked && !notBefore.After(now) && !a.observing {
-		blocked = !a.awaitWake(c, hold{host: h, tenant: v.id(), line: line}, p, budget)
-		now = time.Now()
-		defer p.acknowledge(now)
-	}
-	testsQuota := a.place.probe && h.QuotaUntested(v.id())
-	if blocked && a.event {
-		h.overrun = now
-	}
-	if !v.hasTurn && !a.observing && (notBefore.After(now) || blocked && !testsQuota && h.Refuses(now, v.id())) {
+	budget := c.budget(shareForLimits, forever)
+	if c.ticket.Delay(now, h.sends.Len()) > budget {
 		return false
 	}
-	if !v.hasTurn || v.failing { // or a parallel call of the attempt has got one
-		v.takeTurn(now)
+	if c.attempt != nil { // other callers must not keep every key from starting
+		c.ticket.Queue(now)
 	}
-	return true
+	return c.await(h, &h.sends, budget, c.tryLimits)
 }
 
-// awaitWake parks a goroutine as a key is parked, unless its turn is further off than it may wait. It
-// reports whether the line woke it.
-func (a *Attempt) awaitWake(ctx context.Context, at hold, p *place, budget time.Duration) bool {
-	h, now, freshKeys, woken := at.host, time.Now(), 0, make(chan struct{})
-	p.acknowledge(now)
-	if p.refusals == 0 {
-		freshKeys = 1 + h.lines[at.line].freshKeys(h)
+func (c *Call) tryLimits(now time.Time) upstream.Wait {
+	if wait := c.ticket.ReadyAt(now); wait.Until.After(now) {
+		if !c.host.e.Settings().Observe {
+			return wait
+		}
+		if c.attempt != nil {
+			c.attempt.observe(reasonUpstream)
+		}
 	}
-	if upstream.Later(h.TurnAt(now, at.tenant, freshKeys, h.turnWaiters), upstream.Ahead(now, h.StartAt(now, at.line))).Sub(now) > budget {
+	c.ticket.Charge(now)
+	c.request.Sent = now
+	return upstream.Wait{}
+}
+
+// place returns the work at the same upstream that the call is made in.
+func (c *Call) place() upstream.Place {
+	for around := c.around; around != nil; around = around.around {
+		if around.host == c.host && !around.ended {
+			return upstream.Place{Inside: &around.ticket}
+		}
+	}
+	if c.attempt == nil {
+		return upstream.Place{Unsure: true}
+	}
+	if v := c.attempt.visited(c.host); v != nil {
+		return upstream.Place{Inside: v.permit.Start()}
+	}
+	return upstream.Place{}
+}
+
+// pauseFor waits if the deadline has room for that, and reports whether it waited the whole time.
+func (c *Call) pauseFor(wait time.Duration) bool {
+	h, end := c.blamed, time.Now().Add(wait)
+	if wait > c.budget(shareInReconcile, wait) {
 		return false
 	}
-	p.wake = func() { close(woken) }
-	h.turnWaiters++
-	h.park(now, at.line, p)
-	a.sleep(ctx, budget, woken)
-	h.turnWaiters--
-	p.unpark()
-	return p.woken
+	return c.await(h, &h.pauses, forever, func(time.Time) upstream.Wait {
+		if h.e.Settings().Observe {
+			return upstream.Wait{}
+		}
+		return upstream.Wait{Until: end}
+	})
+}
+
+// Resend reports whether to send a refused request again. If so, it has waited for the time to do that.
+// If not, End has to get the answer.
+func (c *Call) Resend(answer upstream.Answer) bool {
+	if !answer.Refused {
+		return false
+	}
+	e, refused := c.host.e, c.request
+	now := e.lock()
+	defer e.unlock()
+	wait := c.permit.Resend(now, &c.request, answer)
+	if wait == 0 {
+		return false
+	}
+	c.ticket.End(true)
+	if !c.pauseFor(wait) || !c.awaitLimits() {
+		return false
+	}
+	c.permit.Resent(time.Now(), &refused)
+	return true
 }

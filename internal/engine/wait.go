@@ -12,9 +12,8 @@ import (
 type waitList struct{ list.List }
 
 type waiter struct {
-	// try takes what the goroutine waits for if it can. If not, it returns when to try again, and
-	// whether everybody behind it has to wait as long.
-	try    func(now time.Time) (again time.Time, everyone bool)
+	// try takes what the goroutine waits for if it can. If not, it returns a time that is still to come.
+	try    func(now time.Time) upstream.Wait
 	served chan struct{}
 }
 
@@ -22,45 +21,52 @@ type waiter struct {
 func (l *waitList) serve(now time.Time) (again time.Time) {
 	again = upstream.Never
 	for next := l.Front(); next != nil; {
-		element, w := next, next.Value.(waiter)
+		element := next
 		next = next.Next()
-		if at, everyone := w.try(now); !at.After(now) {
-			l.Remove(element)
-			close(w.served)
-		} else if again = upstream.Earlier(again, at); everyone {
+		wait := l.try(now, element)
+		if !wait.Until.After(now) {
+			continue
+		}
+		if again = upstream.Earlier(again, wait.Until); wait.Everyone {
 			break
 		}
 	}
 	return again
 }
 
+// serveFirst tries only the first waiter, and returns the time that it has to wait for.
+func (l *waitList) serveFirst(now time.Time) time.Time { return l.try(now, l.Front()).Until }
+
+func (l *waitList) try(now time.Time, element *list.Element) upstream.Wait {
+	w := element.Value.(waiter)
+	wait := w.try(now)
+	if !wait.Until.After(now) {
+		l.Remove(element)
+		close(w.served)
+	}
+	return wait
+}
+
 // await waits in l until try succeeds, and reports whether it did. dispatch has to serve l.
-func (a *Attempt) await(ctx context.Context, most time.Duration, l *waitList, dispatch func(time.Time), try func(time.Time) (time.Time, bool)) bool {
+func (e *Engine) await(ctx context.Context, shutdown <-chan struct{}, most time.Duration, l *waitList, dispatch func(time.Time), try func(time.Time) upstream.Wait) bool {
 	w := waiter{try, make(chan struct{})}
 	defer l.Remove(l.PushBack(w))
 	dispatch(time.Now())
-	return a.sleep(ctx, most, w.served)
+	if most > 0 && !isClosed(w.served) {
+		e.unlock()
+		select {
+		case <-w.served:
+		case <-time.After(most):
+		case <-shutdown:
+		case <-ctx.Done():
+		}
+		e.lock()
+	}
+	return isClosed(w.served)
 }
 
 // forever is a wait with no limit.
 const forever = time.Duration(1<<63 - 1)
-
-// sleep releases the lock for a time, and reports whether woken was closed. That ends it early, and
-// so do ctx and a shutdown.
-func (a *Attempt) sleep(ctx context.Context, most time.Duration, woken <-chan struct{}) bool {
-	if most > 0 && !isClosed(woken) {
-		a.waited = !a.started.IsZero()
-		a.e.unlock()
-		select {
-		case <-woken:
-		case <-time.After(most):
-		case <-a.shutdown:
-		case <-ctx.Done():
-		}
-		a.e.lock()
-	}
-	return isClosed(woken)
-}
 
 func isClosed(ch <-chan struct{}) bool {
 	select {

@@ -40,12 +40,13 @@ var (
 	quotaLeft  = gauge("quota_remaining", "upstream", math.Min, "Requests left of the quota that the upstream announces, for the tenant that has the fewest.")
 	open       = gauge("breaker_open", "upstream", math.Max, "1 from the breaker's trip until a probe is served.")
 	allowed    = gauge("allowed_qps", "upstream", sum, "Calls a second that the upstream is held to. Absent without a limit.")
+	calls      = counter("calls_total", "Answers from the upstream, refusals included. With no guard, reconciles.", "upstream")
 	refusals   = counter("refusals_total", "Rate-limit answers from the upstream, such as HTTP 429.", "upstream")
 	trips      = counter("breaker_trips_total", "Times that the breaker went from closed to open.", "upstream")
 	noContext  = counter("calls_without_context_total", "Guarded calls that came with no reconcile's context.", "upstream")
-	observed   = counter("observed_holds_total", "Starts that would have waited if the throttle did not only observe. An estimate.", "controller", "reason")
+	observed   = counter("observed_holds_total", "Reconciles that would have waited for a limit that you set, if the throttle did not only observe.", "controller", "reason")
 
-	families = []*family{running, waiting, backingOff, oldest, longest, contexts, tenants, quotaSpent, quotaLeft, open, allowed, refusals, trips, noContext, observed}
+	families = []*family{running, waiting, backingOff, oldest, longest, contexts, tenants, quotaSpent, quotaLeft, open, allowed, calls, refusals, trips, noContext, observed}
 )
 
 type series struct {
@@ -87,6 +88,7 @@ func (s sample) addStatus(all status.Status) {
 		s.add(tenants, 0, u.Name)
 		s.add(open, flag(u.State == status.Open), u.Name)
 		s.add(quotaSpent, flag(u.QuotaSpent), u.Name)
+		s.add(calls, float64(u.Calls), u.Name)
 		s.add(refusals, float64(u.Refusals), u.Name)
 		s.add(trips, float64(u.Trips), u.Name)
 		s.add(noContext, float64(u.CallsWithoutContext), u.Name)

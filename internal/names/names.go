@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -52,10 +53,20 @@ func Upstream(name string) string {
 // hosts for one quota.
 func Host(host string) string {
 	host = strings.ToLower(strings.TrimSuffix(strings.TrimSuffix(host, ":443"), ":80"))
-	if host == "index.docker.io" || host == "registry-1.docker.io" {
-		return "docker.io"
+	if slices.Contains(dockerHub, host) {
+		return dockerHub[0]
 	}
 	return host
+}
+
+var dockerHub = []string{"docker.io", "index.docker.io", "registry-1.docker.io"}
+
+// Spellings returns the hosts that have the given name, for a pattern to match any of them.
+func Spellings(name string) []string {
+	if name == dockerHub[0] {
+		return dockerHub
+	}
+	return []string{name}
 }
 
 func hashed(prefix, name string) string {

@@ -1,38 +1,39 @@
 package upstream
 
 import (
+	"math"
 	"time"
 )
 
-// maxCountedRefusals is how many refusals of one key count against an upstream that serves others.
-const maxCountedRefusals = 4
+// This file decides who answers for a refusal: the key, its tenant or the whole upstream.
 
-// A Record counts the refusals of one key since the upstream last served it.
-type Record struct {
-	Refusals   int
-	Alone      bool   // whether the last of them counted against the key only
-	servedThen uint64 // servedLog.count at that time
-	inRun      bool   // whether the upstream has counted one of them since it last served anything
-}
+const (
+	leastWeight = 1.0 / 8
+	// aloneAfter refusals, a key that is refused while others are served is reported as backing off alone.
+	aloneAfter = 4
+	// Services limit writes apart, and reads may be far fewer. So for this long after a served read,
+	// a refused write counts only against its tenant's writes.
+	readsCountFor = 10 * time.Second
+)
 
-// A Refusal is the first refusal of an attempt.
-type Refusal struct {
-	Tenant
-	Started    time.Time // when the attempt took its turn
-	RetryAfter time.Duration
-	Workers    int  // of its controller
-	Retrying   bool // whether the upstream's clients are known to retry by themselves
+// A record counts the refusals of one key since the upstream last served it.
+type record struct {
+	refusals   int
+	strikes    int    // those with others served in between, that no outage or earlier trip explains
+	servedThen uint64 // servedLog.count at the last
+	alone      bool
 }
 
 // servedLog answers "has any other tenant been served since?" with no record for each tenant.
 type servedLog struct {
-	at, read time.Time // of the latest, and of the latest read unless one has been refused since
-	count    uint64
-	last     Tenant
-	another  uint64 // the count when a tenant other than last was served
+	at      time.Time // of the latest
+	read    time.Time // of the latest read, unless one has been refused since
+	count   uint64
+	last    tenantID
+	another uint64 // the count when a tenant other than last was served
 }
 
-func (l *servedLog) add(now time.Time, id Tenant) {
+func (l *servedLog) add(now time.Time, id tenantID) {
 	if id != l.last {
 		l.last, l.another = id, l.count
 	}
@@ -43,73 +44,88 @@ func (l *servedLog) add(now time.Time, id Tenant) {
 	l.count++
 }
 
-func (l *servedLog) othersSince(id Tenant, count uint64) bool {
-	return l.another > count || id != l.last && l.count > count
+func (l *servedLog) othersSince(id tenantID, count uint64) bool {
+	if id == l.last {
+		return l.another > count
+	}
+	return l.count > count
 }
 
-// LastRefused reports whether a tenant has been refused, and not served since.
-func (u *Upstream) LastRefused(id Tenant) bool {
-	return u.tenants[id] != nil && u.tenants[id].lastRefused
-}
-
-// Served records an attempt that was served.
-func (u *Upstream) Served(now, started time.Time, id Tenant) {
+// serve tells the scopes of work that was served.
+func (u *Upstream) serve(now time.Time, id tenantID, t turn) {
 	u.served.add(now, id)
-	u.tenants[id].serve(now, started)
+	u.tenants[id].serve(now, t)
 	wasOpen := u.scope.open()
-	u.scope.serve(now, started)
-	if wasOpen && !u.scope.open() {
+	u.scope.serve(now, t)
+	hasHeldOthers := u.news.Open || u.adopted.Open
+	if wasOpen && !u.scope.open() && hasHeldOthers {
 		u.publish(now, false)
 	}
 }
 
-// Refused counts a refusal against the scopes that may be at fault. A key or a tenant that is refused
-// again, although others were served in between, backs off alone and leaves the upstream's breaker as it is.
-func (u *Upstream) Refused(now time.Time, r Refusal, key *Record) {
+// refuse weighs a refusal for both scopes. A tenant answers for it too if others have been served since
+// the tenant's last refusal, and alone once its own scope has tripped. It reports whether that scope opened.
+func (u *Upstream) refuse(now time.Time, id tenantID, key *record, r refusal) (tenantOpened bool) {
 	if u.scope == nil {
-		u.scope = u.newScope()
+		u.scope = u.newScope(now)
 	}
-	t := u.tenants[r.Tenant]
-	if t == nil {
-		t = u.newScope()
-		u.tenants[r.Tenant] = t
+	if u.tenants[id] == nil {
+		u.tenants[id] = u.newScope(now)
 	}
-	u.GiveBack(now, r.Started, r.Tenant, false)
+	tenant := u.tenants[id]
 
-	key.Refusals++
-	first, servedSince := key.Refusals == 1, u.served.count > key.servedThen
-	key.servedThen = u.served.count
-	counted := key.inRun && !servedSince && u.scope.free(now) && t.free(now) // one key that is refused again and again must not open a breaker
-	key.Alone = counted || key.Refusals > maxCountedRefusals && servedSince
-	key.inRun = counted || !key.Alone
-	if key.Alone {
-		return
+	r.weight = u.weigh(now, key, tenant)
+	ofTenant, ofUpstream := r, r
+	switch {
+	case !tenant.healthy(now):
+		ofUpstream.weight = 0
+	case id.Write && now.Sub(u.served.read) < readsCountFor:
+		ofUpstream.weight = 0
+	case !u.served.othersSince(id, tenant.servedThen):
+		ofTenant.weight = 0
 	}
-
-	isolated, othersServed, again := !t.free(now), u.served.othersSince(r.Tenant, t.servedThen), t.lastRefused
-	// Reads may be far fewer than writes, so a served read counts as "others were served" for some seconds.
-	othersServed = othersServed || r.Write && now.Sub(u.served.read) < 2*freshGap
-	if !r.Write {
+	if !id.Write {
 		u.served.read = time.Time{}
 	}
-	t.lastRefused, t.refusedAt, t.servedThen, t.retryAfter = true, now, u.served.count, r.RetryAfter > 0
-	if isolated || othersServed && first {
-		t.refuse(now, r)
+	servedSince := u.served.count > key.servedThen
+	if servedSince && u.scope.lastTrip.precedes(r.turn) && !u.scope.open() {
+		key.strikes++
 	}
-	// Tenants that share one limit can each look refused alone. Their own rates then do not stop the refusals.
-	if isolated && !t.open() {
-		u.scope.excess++
-		isolated = !u.scope.exceeded(u.config.threshold(r.Workers))
+	key.alone = r.weight == 0
+	if servedSince {
+		key.alone = key.refusals > aloneAfter
 	}
-	wasOpen := u.scope.open()
-	if isolated || othersServed && again || !u.scope.refuse(now, r) {
-		return
+	key.servedThen = u.served.count
+	tenant.blamedAt, tenant.servedThen, tenant.retryAfter = now, u.served.count, r.retryAfter > 0
+
+	tenantWasOpen, wasOpen := tenant.open(), u.scope.open()
+	tenant.refuse(now, ofTenant)
+	if u.scope.refuse(now, ofUpstream) {
+		u.tripped(now, wasOpen, key)
 	}
-	// A cooldown is shared with other replicas only if a fresh key was refused. The rest may always be refused.
-	if !u.scope.open() || first {
-		u.publish(now, u.scope.open())
+	return tenant.open() && !tenantWasOpen
+}
+
+// weigh returns how much a key's refusal says about anybody else.
+func (u *Upstream) weigh(now time.Time, key *record, tenant *scope) float64 {
+	refusedInARow := key.refusals > 1 && u.served.count == key.servedThen
+	switch {
+	case refusedInARow && u.allHealthy(now, tenant): // a few keys in a quiet controller open nothing
+		return 0
+	case u.scope.tolerance < noTolerance: // no refusal has been shown false
+		return 1
 	}
-	if u.scope.open() && !wasOpen {
+	return max(math.Exp2(-float64(key.strikes)), leastWeight)
+}
+
+// tripped counts a trip of the whole upstream, and shares it with other replicas.
+func (u *Upstream) tripped(now time.Time, wasOpen bool, key *record) {
+	open := u.scope.open()
+	if open && !wasOpen {
 		u.trips++
+	}
+	// A key that was refused before may always be, and that is no reason for other replicas to wait.
+	if key.refusals == 1 {
+		u.publish(now, open)
 	}
 }

@@ -6,35 +6,52 @@ import (
 )
 
 const (
-	// An open scope that nobody has come to probe for this long after its cooldown is closed.
+	// An open scope that nobody has come to probe for this long is closed.
 	abandoned = 30 * time.Second
-	// What is known of a tenant, and another replica's rate that has not been used, is kept for this long.
-	shortMemory = 10 * time.Minute
-	quotaMemory = time.Hour
+	// What is known of a tenant, and another replica's rate that has not been used, is kept for shortMemory.
+	shortMemory, longMemory = 10 * time.Minute, time.Hour
 )
 
 // Expire forgets what is out of date. waiting counts the keys that wait for the upstream, by tenant.
 func (u *Upstream) Expire(now time.Time, waiting map[string]int) {
 	if s := u.scope; s != nil && len(waiting) == 0 {
-		if s.open() && now.Sub(Later(s.turnAt(now, 0), s.probed)) > abandoned {
+		lastUse := Later(Later(s.lastStart, s.usedAt).Add(u.config.Breaker.MinCooldown), u.heldUntil())
+		if s.open() && now.Sub(lastUse) > abandoned {
 			s.breaker.Close()
 		}
 		s.standby = s.standby && now.Sub(s.waitEnds) < shortMemory
 	}
-	if u.scope.free(now) {
+	if u.scope.healthy(now) {
 		u.adopted = News{}
 	}
-	maps.DeleteFunc(u.tenants, func(id Tenant, s *scope) bool {
-		return waiting[id.Name] == 0 && now.Sub(Later(s.turnAt(now, 0), Later(s.refusedAt, s.waitEnds))) > shortMemory
+	maps.DeleteFunc(u.tenants, func(id tenantID, s *scope) bool {
+		return waiting[id.name] == 0 && now.Sub(Later(s.blamedAt, Later(s.lastStart, s.waitEnds))) > shortMemory
 	})
-	maps.DeleteFunc(u.ceilings, func(_ Tenant, c *ceiling) bool { return c.starts.Idle(now) && c.requests.Idle(now) })
-	maps.DeleteFunc(u.byTenant, func(_ quotaID, q *quota) bool {
-		return now.Sub(Later(q.heard, q.readyAt(&u.config, u.config.Reserve, 0))) > quotaMemory
-	})
-	maps.DeleteFunc(u.common, func(_ string, c *commonQuota) bool { return now.After(c.reset) })
+	maps.DeleteFunc(u.tenantCeilings, func(_ string, c *ceiling) bool { return c.idle(now) })
+	maps.DeleteFunc(u.byCredential, func(_ credentialID, q *quota) bool { return u.stale(now, q) })
+	maps.DeleteFunc(u.byTenant, func(_ account, q *tenantQuota) bool { return u.stale(now, &q.quota) })
+	maps.DeleteFunc(u.byName, func(_ string, q *commonQuota) bool { return u.stale(now, &q.quota) && len(u.byTenant) == 0 })
+}
+
+func (u *Upstream) stale(now time.Time, q *quota) bool {
+	back := q.leftAt(1+u.config.Reserve*q.limit, 0)
+	return now.Sub(Later(q.heard, back)) > longMemory
 }
 
 // Remembers reports whether Expire has anything to do, now or later.
 func (u *Upstream) Remembers(now time.Time) bool {
-	return len(u.tenants)+len(u.ceilings)+len(u.byTenant) > 0 || !u.scope.free(now)
+	return len(u.tenants)+len(u.tenantCeilings)+len(u.byName) > 0 || !u.scope.healthy(now) || u.observedState(now) != healthy
+}
+
+// Idle reports whether the upstream is unused and makes nobody wait, so that forgetting it breaks no limit.
+func (u *Upstream) Idle(now time.Time) bool {
+	if u.permits+u.seats.taken > 0 || u.State(now) != healthy || !u.ceiling.idle(now) {
+		return false
+	}
+	for _, c := range u.tenantCeilings {
+		if !c.idle(now) {
+			return false
+		}
+	}
+	return true
 }

@@ -1,60 +1,126 @@
 package upstream
 
 import (
-	"math"
+	"slices"
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/internal/httplimit"
 )
 
-const (
-	maxQuotas = 10_000 // of all tenants together
-	maxShapes = 256
+// This file records the quotas that response headers announce. spent.go and reserve.go say who waits for them.
 
-	// A quota counts as shared by all tenants when this many have spent it, and their resets are this close.
-	severalTenants, sameReset = 3, 2 * time.Second
+const (
+	maxQuotas             = 10_000 // in each table
+	maxShapes, manyShapes = 256, 16
+
+	// A quota binds a whole tenant once this many of its credentials report it spent, since tokens rotate.
+	// It binds all tenants once this many of them report it spent, with resets that are this close.
+	several, sameReset = 3, 2 * time.Second
 )
 
-// A Request is what tells one kind of request from another.
-type Request struct {
-	// Shape is a hash of the method and the type of resource. Requests of one shape spend the same quota.
-	Shape uint64
-	Write bool
-	// Free marks a request that services do not count, such as a HEAD, until one is refused.
-	Free bool
-}
-
-// quotas holds what the upstream's headers have announced.
 type quotas struct {
-	shapes     map[uint64]string // the quota that each shape of request spends
-	byTenant   map[quotaID]*quota
-	spending   map[quotaID]int // attempts under way, whose requests the last answer may not have counted
-	common     map[string]*commonQuota
-	spentUntil time.Time // the latest time until which any is spent
+	shapes     map[uint64]shape
+	latestName string
+	// catchAll names a quota that many shapes spend, as where each object's name is a shape of its own.
+	// A shape that has had no answer yet is taken to spend it too.
+	catchAll     *string
+	byCredential map[credentialID]*quota
+	byTenant     map[account]*tenantQuota
+	byName       map[string]*commonQuota
+	spentUntil   time.Time // the latest time until which any is spent
+
+	// What the last answers may not have counted yet:
+	attempts        map[account]int
+	attemptsByName  map[string]int
+	inFlight        map[string]int // requests, by name
+	inFlightUnknown int            // those that were sent before any quota was known
 }
 
-type quotaID struct {
-	tenant, name string
-	credential   uint64
+func newQuotas() quotas {
+	return quotas{
+		shapes: map[uint64]shape{}, byCredential: map[credentialID]*quota{}, byTenant: map[account]*tenantQuota{}, byName: map[string]*commonQuota{},
+		attempts: map[account]int{}, attemptsByName: map[string]int{}, inFlight: map[string]int{},
+	}
 }
 
-func (id Tenant) quotaID() quotaID { return quotaID{id.Name, id.Quota, id.Credential} }
+func (u *Upstream) forgetQuotas() {
+	u.spentUntil, u.catchAll = time.Time{}, nil
+	clear(u.byCredential)
+	clear(u.byTenant)
+	clear(u.byName)
+}
 
-// A quota is what the latest response to one tenant announced. It comes back either all at once, at
-// reset, or one request at a time, each refill.
+// An account is one tenant's use of one named quota.
+type account struct{ tenant, name string }
+
+type credentialID struct {
+	account
+	credential uint64
+	anyTenant  bool // for a reserve, which has to hold over all the tenants that share a credential
+}
+
+// A shape is what answers have shown of one shape of request.
+type shape struct {
+	name    string // of the quota that they announce
+	counted bool   // whether that quota can refuse it
+	free    bool   // whether it has been seen to spend nothing
+}
+
+// A quota is what one answer announced. It comes back either all at once, at reset, or one request at a time, each refill.
 type quota struct {
 	remaining, limit float64
 	heard, reset     time.Time
 	refill           time.Duration
-	need             float64 // requests that a reconcile has to have left, or it is refused part-way
-	// Whether the upstream has refused a request for it, or else has served one although none was left.
-	enforced, unenforced bool
+	lowSince         time.Time // since when answers have left too little for a reconcile, or zero
 }
 
-// A commonQuota counts the tenants that have run into one reset.
-type commonQuota struct {
+// A sharedQuota is the latest answer to any of a group of credentials or tenants, which may have one quota between them.
+type sharedQuota[K comparable] struct {
 	quota
-	tenants int
+	credential uint64    // that got the answer
+	reporters  []K       // the first few that have reported it spent, since one last had plenty left
+	tested     time.Time // when a call last went ahead to see whether it really binds the others
+}
+
+type tenantQuota struct {
+	sharedQuota[uint64]
+	need float64 // requests that a reconcile has to have left, or it is refused part-way
+}
+
+type commonQuota struct {
+	sharedQuota[string]
+	enforcement
+	shapes int // that have been seen to spend it
+}
+
+// Some services announce a quota and do not enforce it.
+type enforcement int
+
+const (
+	untested enforcement = iota
+	enforced
+	unenforced
+)
+
+func (s *sharedQuota[K]) binds() bool { return len(s.reporters) >= several }
+
+func (s *sharedQuota[K]) report(by K, credential uint64, q quota) {
+	q.lowSince = since(s.lowSince, q.lowSince)
+	s.quota, s.credential = q, credential
+	switch {
+	case q.lowSince.IsZero():
+		s.reporters = s.reporters[:0]
+	case !s.binds() && !slices.Contains(s.reporters, by):
+		s.reporters = append(s.reporters, by)
+	}
+}
+
+// since carries the start of a shortage over to the next answer that shows one.
+func since(before, next time.Time) time.Time {
+	if before.IsZero() || next.IsZero() {
+		return next
+	}
+	return before
 }
 
 // left returns the number of requests that remain.
@@ -68,132 +134,193 @@ func (q *quota) left(now time.Time) float64 {
 	return q.remaining
 }
 
-// readyAt returns when enough is left for a reconcile, beyond a reserved share and some attempts under way.
-func (q *quota) readyAt(c *Config, reserve float64, underWay int) time.Time {
-	if q == nil || reserve == 0 && (q.unenforced || c.AdaptiveDisabled) {
+// leftAt returns when a number of requests remain for new work, beyond what the work under way will take.
+func (q *quota) leftAt(wanted, underWay float64) time.Time {
+	wanted = min(wanted, q.limit) + underWay
+	switch {
+	case wanted <= q.remaining:
 		return time.Time{}
+	case q.refill > 0:
+		return q.heard.Add(time.Duration(min((wanted-q.remaining)*float64(q.refill), float64(longestQuota))))
+	case wanted > q.limit && !q.reset.IsZero():
+		return Never // not even the reset is enough until some of that work has ended
 	}
-	missing := min(q.need+reserve*q.limit, q.limit) - q.remaining
-	// Until the quota has been seen to refuse, attempts under way may overrun it, which shows whether it does.
-	if reserve > 0 || q.enforced {
-		missing += float64(underWay) * q.need
-	}
-	if missing <= 0 {
-		return time.Time{}
-	}
-	wait, longest := float64(q.reset.Sub(q.heard)), float64(c.MaxRetryAfter)
-	if q.refill > 0 {
-		wait = missing * float64(q.refill)
-	}
-	if reserve > 0 && q.remaining > 0 { // the user's own limit is obeyed however long it lasts
-		longest = math.MaxInt64 / 2
-	}
-	return q.heard.Add(time.Duration(min(wait, longest)))
+	return q.reset
 }
 
-// KindOf returns the kind of a request, as far as earlier answers have shown.
-func (u *Upstream) KindOf(r Request) Kind {
-	name, counted := u.shapes[r.Shape]
-	return Kind{Write: r.Write, Counted: counted, Quota: name}
+const longestQuota = 366 * 24 * time.Hour
+
+func (q *quota) sameWindow(other *quota) bool {
+	return !q.reset.IsZero() && q.reset.Sub(other.reset).Abs() < sameReset
 }
 
-// quotaAt returns when a tenant's quota lets a key start.
-func (u *Upstream) quotaAt(now time.Time, id Tenant, reserve float64, underWay int) time.Time {
-	if !id.Counted {
-		return time.Time{}
+// kindOf returns the kind of a request, as far as earlier answers have shown.
+func (u *Upstream) kindOf(r *Request) Kind {
+	if !r.HTTP || len(u.byName) == 0 {
+		return Kind{Write: r.Write}
 	}
-	own, c := u.byTenant[id.quotaID()], u.common[id.Quota]
-	// The shared quota applies only to a tenant that has had no response of its own, unless there is a
-	// reserve, which the requests to find out would spend.
-	at := own.readyAt(&u.config, reserve, underWay)
-	if (own == nil || reserve > 0) && c != nil && c.tenants >= severalTenants && now.Before(c.reset) {
-		at = Later(at, c.readyAt(&u.config, reserve, 0))
+	s, known := u.shapes[r.Shape]
+	if !known {
+		s = shape{name: u.latestName}
 	}
-	return at
+	if !known && u.catchAll != nil && !r.MayBeFree {
+		s = shape{name: *u.catchAll, counted: true}
+	}
+	// A reserve has to hold, so there a request is free only once an answer has shown that.
+	mustAssume := u.config.Reserve > 0 && !s.free
+	if s.counted || mustAssume {
+		return Kind{r.Write, true, s.name}
+	}
+	return Kind{Write: r.Write}
 }
 
-// Spent reports whether the upstream has said that a tenant has nothing left.
-func (u *Upstream) Spent(now time.Time, id Tenant) bool { return u.quotaAt(now, id, 0, 0).After(now) }
-
-// QuotaUntested reports whether a tenant's quota has a reset, and has not refused a request yet. Some
-// services announce a quota and do not enforce it, which one request shows.
-func (u *Upstream) QuotaUntested(id Tenant) bool {
-	q := u.byTenant[id.quotaID()]
-	return q != nil && !q.enforced && !q.reset.IsZero()
-}
-
-// Reserved reports whether a tenant has to wait only to leave the user's reserve unspent.
-func (u *Upstream) Reserved(now time.Time, id Tenant) bool {
-	return !u.Spent(now, id) && u.quotaAt(now, id, u.config.Reserve, 0).After(now)
-}
-
-// Spend changes the number of a tenant's attempts under way.
-func (u *Upstream) Spend(id Tenant, change int) {
-	if id.Counted {
-		Count(u.spending, id.quotaID(), change)
+// hearQuota records the quota in an answer.
+func (p *Permit) hearQuota(now time.Time, r *Request, a Answer) {
+	u := p.u
+	u.Hear(now, p.who.Tenant, r, a)
+	if len(a.Quotas) == 0 {
+		return
+	}
+	p.note(now, r)
+	// The retries of one request are one request to the reconcile.
+	if retried := p.failing && a.Refused; u.kindOf(r).Counted && !retried {
+		p.counted++
+	}
+	q := u.byTenant[account{p.who.Tenant, a.Quotas[0].Name}]
+	if ranOut(a) && q != nil && q.refill > 0 && float64(p.counted) > q.need {
+		q.need++ // by one, so that a single large reconcile does not make the small ones wait
 	}
 }
 
-// Announce records the quota in a response. nth is the number of the attempt's requests that have spent a quota.
-func (u *Upstream) Announce(now time.Time, tenant Tenant, r Request, a httplimit.Quota, refused bool, nth int) {
+func ranOut(a Answer) bool { return a.Refused && a.Quotas[0].Remaining == 0 }
+
+// Hear records what an answer says of quotas. Permit.Answer does so itself, for the upstream of the outermost guard.
+func (u *Upstream) Hear(now time.Time, tenant string, r *Request, a Answer) {
+	if !r.HTTP || !a.Reached {
+		return
+	}
+	if len(a.Quotas) == 0 {
+		u.hearNoQuota(r, a)
+		return
+	}
+	name := a.Quotas[0].Name
+	id := credentialID{account: account{tenant, name}, credential: r.Credential}
+	ofAny := credentialID{account: account{name: name}, credential: r.Credential, anyTenant: true}
+	before, own := valueOf(u.byCredential[ofAny]), entry(u.byCredential, id)
+	ofTenant, common := entry(u.byTenant, id.account), entry(u.byName, name)
+	ofTenant.need = max(ofTenant.need, 1)
+
+	q := own.next(now, r, a.Quotas[0])
+	u.latestName = name
+	if _, known := u.shapes[r.Shape]; !known && !r.MayBeFree {
+		if common.shapes++; common.shapes == manyShapes {
+			u.catchAll = &name
+		}
+	}
+	u.hearShape(r, a, &before, &q)
+	u.hearEnforcement(common, r, a, own, &q)
+
+	wanted := ofTenant.need + u.config.Reserve*q.limit
+	if back := q.leftAt(wanted, 0); back.After(now) {
+		q.lowSince = since(own.lowSince, now)
+		u.noteSpent(common, &q, back)
+	} else if common.binds() {
+		u.loosened++
+	}
+	*own = q
+	*entry(u.byCredential, ofAny) = before.next(now, r, a.Quotas[0])
+	ofTenant.report(r.Credential, r.Credential, q)
+	if !common.sameWindow(&q) {
+		common.reporters, common.lowSince = nil, time.Time{}
+	}
+	common.report(tenant, r.Credential, q)
+}
+
+// entry returns a table's value for a key, and adds it unless the table is full.
+func entry[K comparable, V any](table map[K]*V, key K) *V {
+	v := table[key]
+	if v == nil {
+		v = new(V)
+		if len(table) < maxQuotas {
+			table[key] = v
+		}
+	}
+	return v
+}
+
+func valueOf(q *quota) quota {
+	if q == nil {
+		return quota{}
+	}
+	return *q
+}
+
+// next returns the quota after a further answer.
+func (q *quota) next(now time.Time, r *Request, a httplimit.Quota) quota {
+	next := quota{remaining: float64(a.Remaining), limit: float64(a.Limit), heard: now, refill: a.Refill}
+	if a.Limit == 0 {
+		next.limit = max(q.limit, next.remaining+1)
+	}
+	if a.Exact {
+		next.reset = now.Add(a.Reset)
+	}
+	// Answers come in any order, so one to a request that was under way at the last may be out of date.
+	if r.Sent.Before(q.heard) && next.sameWindow(q) {
+		next.remaining = min(next.remaining, q.remaining)
+	}
+	return next
+}
+
+func (u *Upstream) hearNoQuota(r *Request, a Answer) {
+	matters := u.catchAll != nil || u.config.Reserve > 0
+	if _, known := u.shapes[r.Shape]; matters && !known && !a.Refused {
+		u.setShape(r, shape{free: true})
+	}
+}
+
+func (u *Upstream) hearShape(r *Request, a Answer, before, after *quota) {
+	name, s := a.Quotas[0].Name, u.shapes[r.Shape]
+	s.counted = s.counted || !r.MayBeFree || ranOut(a)
+	// Other requests spend the quota too, so only one that was alone in flight can show that it spent nothing.
+	spentNothing := !before.heard.IsZero() && after.remaining >= float64(int(before.left(after.heard)))
+	alone := !r.Sent.Before(before.heard) && u.seats.requests <= 1
+	switch {
+	case s.counted, !spentNothing, s.name != name:
+		s.free = false
+	case alone && after.remaining > 0:
+		s.free = true
+	}
+	s.name = name
+	u.setShape(r, s)
+}
+
+func (u *Upstream) setShape(r *Request, s shape) {
 	if len(u.shapes) >= maxShapes {
 		clear(u.shapes)
 	}
-	ranOut := refused && a.Remaining == 0
-	if !r.Free || ranOut {
-		u.shapes[r.Shape] = a.Name
-	}
-	id := quotaID{tenant.Name, a.Name, tenant.Credential}
-	q := u.byTenant[id]
-	if q == nil {
-		q = &quota{need: 1}
-		if len(u.byTenant) < maxQuotas {
-			u.byTenant[id] = q
-		}
-	}
+	u.shapes[r.Shape] = s
+}
 
-	before := *q
-	q.hear(now, a)
-	sameWindow := now.Before(before.reset) && q.reset.Sub(before.reset).Abs() < sameReset
-	if sameWindow && now.Sub(before.heard) < time.Second {
-		q.remaining = min(q.remaining, before.remaining) // answers come in any order
-	}
+func (u *Upstream) hearEnforcement(common *commonQuota, r *Request, a Answer, before, after *quota) {
+	// Two requests in a row were served that each left nothing.
+	overdrawn := before.remaining == 0 && after.remaining == 0 && after.sameWindow(before) && !r.MayBeFree
 	switch {
-	case ranOut:
-		q.enforced, q.unenforced = true, false
-		if q.refill > 0 && float64(nth) > q.need {
-			q.need++ // by one, so that a single large reconcile does not make the small ones wait
-		}
-	case sameWindow && !r.Free && !q.enforced && before.remaining == 0 && a.Remaining == 0:
-		// Two requests were served that each left nothing, so the upstream does not enforce this quota.
-		q.unenforced, u.spentUntil = true, time.Time{}
+	case ranOut(a):
+		common.enforcement = enforced
+	case overdrawn && common.enforcement == untested:
+		common.enforcement, u.spentUntil = unenforced, time.Time{}
+		u.loosened++
 	}
+}
 
-	// Tenants may have one quota between them. One that has plenty left shows that they do not.
-	at, c := q.readyAt(&u.config, u.config.Reserve, 0), u.common[a.Name]
-	switch {
-	case !at.After(now):
-		delete(u.common, a.Name)
+// noteSpent keeps the time for the status. A quota that refills is spent again and again, and that should not flicker.
+func (u *Upstream) noteSpent(common *commonQuota, q *quota, back time.Time) {
+	ignored := common.enforcement == unenforced || u.config.AdaptiveDisabled
+	if ignored && u.config.Reserve == 0 {
 		return
-	case c == nil || !now.Before(c.reset) || q.reset.Sub(c.reset).Abs() >= sameReset:
-		u.common[a.Name] = &commonQuota{*q, 1}
-	case !sameWindow || !before.readyAt(&u.config, u.config.Reserve, 0).After(now):
-		*c = commonQuota{*q, c.tenants + 1}
 	}
-	// One that refills is spent again and again, and the status should not flicker.
-	u.spentUntil = Later(u.spentUntil, at.Add(2*q.refill))
+	if u.config.Reserve == 0 {
+		back = Earlier(back, q.heard.Add(u.config.MaxRetryAfter))
+	}
+	u.spentUntil = Later(u.spentUntil, back.Add(2*q.refill))
 }
-
-func (q *quota) hear(now time.Time, a httplimit.Quota) {
-	q.remaining, q.heard, q.reset, q.refill = float64(a.Remaining), now, time.Time{}, a.Refill
-	q.limit = max(q.limit, q.remaining+1)
-	if a.Limit > 0 {
-		q.limit = float64(a.Limit)
-	}
-	if a.Exact {
-		q.reset = now.Add(a.Reset)
-	}
-}
-
-// QuotaSpent reports whether a quota of any tenant is spent, or is down to its reserve.
-func (u *Upstream) QuotaSpent(now time.Time) bool { return now.Before(u.spentUntil) }

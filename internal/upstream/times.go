@@ -28,3 +28,8 @@ func Ahead(now, t time.Time) time.Time {
 	}
 	return t
 }
+
+// times multiplies a gap, and stops at a day so that it cannot overflow.
+func times(n int, gap time.Duration) time.Duration {
+	return time.Duration(min(float64(n)*float64(gap), float64(24*time.Hour)))
+}

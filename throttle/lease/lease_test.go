@@ -185,6 +185,7 @@ func TestAServedProbeEndsTheOthersCooldown(t *testing.T) {
 		time.Sleep(time.Second)
 		f.between("calls during the cooldown", other.callsIn(10*time.Second, 5), 0, 0)
 		r.answers(nil)
+		f.must(r.Update(throttle.Options{})) // its breaker-min-cooldown would bind the probe
 		r.add(1)
 		f.between("calls after the probe", other.callsIn(10*time.Second, 0), 5, 5)
 	})

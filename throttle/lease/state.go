@@ -42,6 +42,8 @@ type record struct {
 	Hold  float64   `json:"holdSeconds"`
 	QPS   float64   `json:"qps"`
 	Climb float64   `json:"climbSeconds"`
+
+	Controllers string `json:"controllers,omitempty"`
 }
 
 // recordOf returns the record to write at a time, with the part of the cooldown that is left then.
@@ -49,14 +51,14 @@ func recordOf(n upstream.News, by string, at time.Time) record {
 	hold := max(n.Until.Sub(at), 0)
 	return record{
 		At: at.UTC(), By: by, Open: n.Open && hold > 0,
-		Hold: hold.Seconds(), QPS: n.QPS, Climb: n.Horizon.Seconds(),
+		Hold: hold.Seconds(), QPS: n.QPS, Climb: n.Horizon.Seconds(), Controllers: n.Controllers,
 	}
 }
 
 func (r record) news(now time.Time) upstream.News {
 	// Through now, so that the result is on this process's monotonic clock.
 	at := now.Add(min(r.At.Sub(now), 0))
-	return upstream.News{At: at, Open: r.Open, Until: at.Add(seconds(r.Hold)), QPS: r.QPS, Horizon: seconds(r.Climb)}
+	return upstream.News{At: at, Open: r.Open, Until: at.Add(seconds(r.Hold)), QPS: r.QPS, Horizon: seconds(r.Climb), Controllers: r.Controllers}
 }
 
 func (r record) expired(now time.Time) bool {
