@@ -2,6 +2,7 @@ package httpcache_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -155,6 +156,28 @@ func TestAHitTakesNoTurn(t *testing.T) {
 		}
 		if took := time.Since(start); took != latency {
 			r.Errorf("they took %v", took)
+		}
+	})
+}
+
+// The image cache guards its functions in this way.
+func TestAHitInsideAGuardedCallClosesNoBreaker(t *testing.T) {
+	run(t, throttle.Options{Upstreams: map[string]throttle.UpstreamOptions{"api.test": {Reuse: 24 * time.Hour}}}, func(r *rig) {
+		r.want(item, "one")
+		api := func() throttle.UpstreamStatus { return r.throttle.Status().Upstreams[0] }
+		for range 5 {
+			_ = r.throttle.Do(r.Context(), "api.test", func(context.Context) error { return errors.New("429 Too Many Requests") })
+		}
+		for range 3 {
+			time.Sleep(time.Until(api().Until) + time.Millisecond)
+			err := r.throttle.Do(r.Context(), "api.test", func(ctx context.Context) error { return r.do(request(ctx, http.MethodGet, item)).err })
+			if err != nil {
+				r.Errorf("the probe failed: %v", err)
+			}
+		}
+		r.wantSent(1, 0)
+		if u := api(); u.State != throttle.Open {
+			r.Errorf("the breaker is not open: %+v", u)
 		}
 	})
 }

@@ -85,6 +85,7 @@ func (r *read) mayUse(a *answer) bool {
 
 func (r *read) replay(a *answer, as result) *http.Response {
 	r.cache.results[as].Inc()
+	r.cache.engine.Cached(r.req.Context())
 	return a.replay(r.req)
 }
 

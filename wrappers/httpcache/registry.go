@@ -5,11 +5,11 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/reconcilethrottle/reconcile-throttle/internal/httplimit"
 	"github.com/reconcilethrottle/reconcile-throttle/internal/identity"
 )
 
@@ -20,8 +20,6 @@ const (
 	// defaultTokenSeconds is the lifetime that the token protocol gives a token with no expires_in.
 	defaultTokenSeconds = 60
 )
-
-var bearerRealm = regexp.MustCompile(`(?i)\bbearer\s(?:.*?[\s,])??realm="?([^",\s]+)`)
 
 // realmKey marks a URL that a registry has named as the source of its tokens.
 func realmKey(u *url.URL) identity.ID {
@@ -50,14 +48,8 @@ func (s *store) noteRejection(req *http.Request, resp *http.Response) {
 	if !strings.HasPrefix(req.URL.Path, registryRoot) {
 		return
 	}
-	for _, challenge := range resp.Header["Www-Authenticate"] {
-		match := bearerRealm.FindStringSubmatch(challenge)
-		if match == nil {
-			continue
-		}
-		if realm, err := url.Parse(match[1]); err == nil {
-			s.mark(realmKey(realm))
-		}
+	if realm := httplimit.Realm(resp.Header); realm != nil {
+		s.mark(realmKey(realm))
 	}
 }
 
