@@ -111,6 +111,7 @@ func (q *queue[T]) addBack(item T, priority int, urgent bool) {
 
 func (q *queue[T]) get() (item T, priority int, shutdown bool) {
 	for {
+		number := q.gate.NextNumber()
 		if q.ordered == nil {
 			item, shutdown = q.TypedRateLimitingInterface.Get()
 		} else {
@@ -120,7 +121,7 @@ func (q *queue[T]) get() (item T, priority int, shutdown bool) {
 		if shutdown {
 			return item, priority, true
 		}
-		if attempt, _ := q.gate.Start(context.Background(), item, priority); attempt != nil {
+		if attempt, _ := q.gate.Start(context.Background(), item, priority, number); attempt != nil {
 			return item, attempt.Priority(), false
 		}
 		q.TypedRateLimitingInterface.Done(item)

@@ -29,6 +29,7 @@ type Attempt struct {
 	rerun   rerun
 
 	urgent    bool // whether WithUrgent said so when a worker last took the key
+	afterLull bool // whether its event was its controller's first for some seconds
 	observing bool // whether Options.Observe was set when it started
 	delayed   bool // whether one of its calls has waited, or would have
 
@@ -36,7 +37,7 @@ type Attempt struct {
 	named    string // the upstream that WithUpstreamOf gave
 	priority int
 	arrived  time.Time // the time of its latest event, or zero if its own requeue brought it back
-	event    uint64    // the number of that event among all
+	event    uint64    // the number of that event in its controller
 	started  time.Time
 	memory   // of the key's earlier attempts
 

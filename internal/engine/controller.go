@@ -28,6 +28,7 @@ type controller struct {
 
 	starts   waitList          // the workers that wait for the pause, the global rate or a slot
 	parked   atomic.Int32      // keys that are waiting or queued. It may be read without the lock.
+	taken    atomic.Uint64     // see NextNumber
 	queued   int               // those that are in the workqueue
 	observed map[string]uint64 // starts that would have been held, by reason
 

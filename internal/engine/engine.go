@@ -35,7 +35,6 @@ type Engine struct {
 	hosts       map[string]*host
 	byUse       list.List // of the hosts, least recently used first
 	orphans     []orphan
-	events      uint64  // so far
 	claims      []claim // the latest result of Attempt.expected
 	unused      unusedSettings
 	changes     callbacks       // the calls of onChange

@@ -43,7 +43,6 @@ type place struct {
 	flow    *flow // nil unless it is in the line now
 	class   class
 	number  uint64 // in the order of joining the line
-	event   uint64 // in the order of events
 
 	woken      bool   // whether the line has given it the next turn
 	fromOldest bool   // and from which end
@@ -55,13 +54,16 @@ type place struct {
 
 // newer reports whether a key goes before another at the newest end.
 func (p *place) newer(other *place) bool {
+	a, b := p.attempt, other.attempt
 	switch {
 	case p.class == urgentKeys:
 		return p.number < other.number
-	case p.attempt.priority != other.attempt.priority:
-		return p.attempt.priority > other.attempt.priority
+	case a.priority != b.priority:
+		return a.priority > b.priority
+	case a.c != b.c:
+		return a.arrived.After(b.arrived)
 	}
-	return p.event > other.event
+	return a.event > b.event
 }
 
 var (

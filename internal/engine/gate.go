@@ -97,9 +97,13 @@ func (g *Gate[K]) Urgent(key K) bool {
 	return g.hooks.Urgent != nil && !g.e.Settings().Observe && ask(g.e, g.hooks.Urgent, key)
 }
 
+// NextNumber numbers the key that a worker is about to take. Workers are given keys in the order in which they ask,
+// but may reach Start in any order, which would make the first keys of a batch look like its newest.
+func (g *Gate[K]) NextNumber() uint64 { return g.taken.Add(1) }
+
 // Start returns an attempt once the key may run. It returns nil if the key has to wait without a worker.
 // A gate with a queue then adds the key back by itself, and one without says when to try again.
-func (g *Gate[K]) Start(ctx context.Context, key K, priority int) (_ *Attempt, retry time.Duration) {
+func (g *Gate[K]) Start(ctx context.Context, key K, priority int, number uint64) (_ *Attempt, retry time.Duration) {
 	urgent, tenant, named := g.Urgent(key), ask(g.e, g.hooks.Tenant, key), ask(g.e, g.hooks.Upstream, key)
 	if named != "" {
 		named = names.Upstream(named)
@@ -109,7 +113,7 @@ func (g *Gate[K]) Start(ctx context.Context, key K, priority int) (_ *Attempt, r
 	g.register(now)
 	g.e.checkSettings(now)
 
-	a := g.arrive(now, key, priority)
+	a := g.arrive(now, key, priority, number)
 	a.urgent, a.tenant, a.named = urgent, tenant, named
 	wokenBy := a.wokenBy()
 	h, now := a.start(ctx, now)
@@ -132,18 +136,19 @@ func (g *Gate[K]) Start(ctx context.Context, key K, priority int) (_ *Attempt, r
 }
 
 // arrive returns the attempt for a key that a worker has taken, which is a new one unless the key was waiting.
-func (g *Gate[K]) arrive(now time.Time, key K, priority int) *Attempt {
+func (g *Gate[K]) arrive(now time.Time, key K, priority int, number uint64) *Attempt {
 	a := g.keys[key]
 	if a == nil || a.state == running {
 		a = &Attempt{c: &g.controller, priority: priority}
 		a.memory, _ = g.memories.Get(now, key)
-		a.comeBack(now, false)
+		a.comeBack(now, number, false)
 	} else {
 		delete(g.keys, key)
-		if !a.wasExpected(now) {
-			a.comeBack(now, true)
-		}
+		expected := a.wasExpected(now)
 		a.leave()
+		if !expected {
+			a.comeBack(now, number, true)
+		}
 		a.state, a.priority = starting, max(a.priority, priority)
 	}
 	if g.settings.MinInterval > 0 {

@@ -23,6 +23,7 @@ type guesses struct {
 	anyEnded    bool      // whether any of the controller's attempts has
 	guessing    list.List // of the attempts that wait on a guess, oldest first
 	newestFirst bool      // whether the last attempt that disproved one came from the newest end of a line
+	lastEvent   time.Time
 	guessAlarm  alarm
 }
 
@@ -132,6 +133,8 @@ func (a *Attempt) guess(now time.Time, h *host, kind upstream.Kind, r run) claim
 	case r.broken.After(since):
 		// Calls that are held back end at once, and would soon restore the guess for keys that it is wrong about.
 		c.guessEnds = now
+	case a.afterLull && !h.Open(&c.who):
+		c.guessEnds = now // a spent quota has no probes, so the first key of each new batch tests the guess
 	default:
 		c.guessEnds = upstream.Later(since.Add(guessFor), a.arrived.Add(probesFor))
 	}

@@ -28,7 +28,7 @@ type memory struct {
 func (m *memory) isEmpty() bool { return !m.hasRun && m.due.IsZero() && m.history == nil }
 
 // comeBack works out what has brought a key to a worker, if the gate has not.
-func (a *Attempt) comeBack(now time.Time, wasWaiting bool) {
+func (a *Attempt) comeBack(now time.Time, number uint64, wasWaiting bool) {
 	if !a.due.IsZero() && !now.Before(a.due) {
 		a.due = time.Time{}
 		if wasWaiting && a.trigger == byDefault {
@@ -40,9 +40,9 @@ func (a *Attempt) comeBack(now time.Time, wasWaiting bool) {
 		a.trigger = byChange
 	}
 	if a.history.Event(now) {
-		a.arrived = now
-		a.c.e.events++
-		a.event = a.c.e.events
+		a.afterLull = now.Sub(a.c.lastEvent) >= upstream.Lull
+		a.arrived, a.c.lastEvent = now, now
+		a.event = number
 	}
 }
 

@@ -78,7 +78,7 @@ func (a *Attempt) joinLine(now time.Time) {
 	if h.line == nil {
 		h.line = newLine(h)
 	}
-	w.place.class, w.place.event = a.class(), a.event
+	w.place.class = a.class()
 	h.line.add(&w.place, w.lane)
 	if !w.guessEnds.IsZero() {
 		w.guess = a.c.guessing.PushBack(a)

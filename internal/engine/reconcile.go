@@ -36,7 +36,7 @@ func (g *Gate[K]) Enter(ctx context.Context, key K, queues *Queues[K], same func
 	}
 	a := queues.running(g.e, key)
 	if a == nil {
-		a, retry = g.Start(ctx, key, 0)
+		a, retry = g.Start(ctx, key, 0, g.NextNumber())
 	}
 	return Run{&link{Context: ctx, attempt: a}, a}, retry
 }

@@ -128,12 +128,22 @@ func (u *Upstream) MayStartEarly(now time.Time, who *Who, ahead int) bool {
 // RefusingSince returns since when the upstream is known to refuse a key's calls, or zero if it is not:
 // a breaker is open, or a quota is spent for more than a short wait.
 func (u *Upstream) RefusingSince(now time.Time, who *Who) time.Time {
-	for _, s := range [...]*scope{u.scope, u.tenants[who.tenant(who.Use)]} {
-		if s.open() {
-			return s.openSince
-		}
+	if s := u.openScope(who.tenant(who.Use)); s != nil {
+		return s.openSince
 	}
 	return u.spentSince(now.Add(MaxWait), account{who.Tenant, who.Quota}, Use{who.Kind, u.credentialOf(who)})
+}
+
+// Open reports whether the breaker of the upstream, or of a key's tenant, is open.
+func (u *Upstream) Open(who *Who) bool { return u.openScope(who.tenant(who.Use)) != nil }
+
+func (u *Upstream) openScope(id tenantID) *scope {
+	for _, s := range [...]*scope{u.scope, u.tenants[id]} {
+		if s.open() {
+			return s
+		}
+	}
+	return nil
 }
 
 // Paced reports whether all tenants compete for the upstream's turns.

@@ -198,10 +198,7 @@ func (p *Permit) refuse(now time.Time, retryAfter time.Duration) (tenantOpened b
 
 // IsProbe reports whether the attempt has been served while a breaker is open.
 func (p *Permit) IsProbe() bool {
-	if !p.wasServed() {
-		return false
-	}
-	return p.u.scope.open() || p.u.tenants[p.who.tenant(p.use)].open()
+	return p.wasServed() && p.u.openScope(p.who.tenant(p.use)) != nil
 }
 
 func (p *Permit) wasServed() bool { return p.served > 0 && !p.failing && p.state != rides }

@@ -303,7 +303,7 @@ func (u *Upstream) setShape(r *Request, s shape) {
 
 func (u *Upstream) hearEnforcement(common *commonQuota, r *Request, a Answer, before, after *quota) {
 	// Two requests in a row were served that each left nothing.
-	overdrawn := before.remaining == 0 && after.remaining == 0 && after.sameWindow(before) && !r.MayBeFree
+	overdrawn := before.remaining == 0 && a.Quotas[0].Remaining == 0 && after.sameWindow(before) && !r.MayBeFree
 	switch {
 	case ranOut(a):
 		common.enforcement = enforced

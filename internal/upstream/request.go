@@ -120,7 +120,7 @@ func (p *Permit) toldAt(r *Request) time.Time {
 // delay decides about a call that is not ready until a later time.
 func (p *Permit) delay(now time.Time, r *Request, at time.Time, patience Patience) Verdict {
 	u, id := p.u, p.who.tenant(p.use)
-	if open := p.openScope(); open != nil && p.state == noTurn {
+	if open := u.openScope(id); open != nil && p.state == noTurn {
 		// The wait may be inside the user's lock, so it is only for a probe that is under way.
 		answerBy := Earlier(open.usedAt.Add(probeAnswer), patience.Until)
 		if open.probing && answerBy.After(now) && !r.Optional {
@@ -139,15 +139,6 @@ func (p *Permit) delay(now time.Time, r *Request, at time.Time, patience Patienc
 		return Verdict{WaitUntil: at}
 	}
 	return Verdict{HoldBack: refused}
-}
-
-func (p *Permit) openScope() *scope {
-	for _, s := range [...]*scope{p.u.scope, p.u.tenants[p.who.tenant(p.use)]} {
-		if s.open() {
-			return s
-		}
-	}
-	return nil
 }
 
 // knownToRefuse reports whether a Retry-After or a spent quota is about this call. A client's own retry

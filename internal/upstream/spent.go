@@ -70,8 +70,12 @@ func (u *Upstream) inferredAt(now time.Time, a account, underWay int, changed bo
 		test = Later(test, last.Add(last.Sub(q.lowSince)/2))
 	}
 	at := u.spentAt(q, a, underWay)
-	if q.left(Later(now, test)) >= 1 {
-		return at // a test would take a request that a whole reconcile is waiting for
+	mayDiffer := changed || a.tenant == OutsideTenant
+	switch {
+	case q.refill > 0 && !mayDiffer: // the next refill is test enough
+		return at
+	case q.left(Later(now, test)) >= 1: // a test would take a request that a whole reconcile is waiting for
+		return at
 	}
 	return Earlier(at, test)
 }
