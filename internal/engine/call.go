@@ -42,7 +42,7 @@ func (e *Engine) Begin(ctx context.Context, name string, r upstream.Request) (*C
 	if c.awaitTurn(now) && c.awaitLimits() {
 		return c, nil
 	}
-	now = time.Now()
+	now = e.now()
 	defer c.finish(now, false)
 	if err := ctx.Err(); errors.Is(err, context.Canceled) {
 		return c, err // the caller no longer wants it

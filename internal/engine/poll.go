@@ -47,7 +47,7 @@ func (a *Attempt) awaitNearTurn(ctx context.Context, now time.Time, h *hold) (*h
 		hasTurn := e.await(ctx, a.c.closed, giveUp.Sub(now), &host.turns, host.dispatcher(a.tenant), func(now time.Time) upstream.Wait {
 			return upstream.Wait{Until: upstream.Later(host.Await(now, host.Lane(now, &who)).Until, host.TurnAt(now, &who))}
 		})
-		now = time.Now()
+		now = e.now()
 		if h, claims = a.obstacle(now); !hasTurn {
 			break
 		}

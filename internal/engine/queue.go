@@ -32,10 +32,10 @@ func (g *Gate[K]) Context(ctx context.Context, key K) (_ context.Context, runnin
 // Report takes a key's result, and returns whether that is a refusal which needs no further handling.
 func (g *Gate[K]) Report(key K, err error) (handled bool) {
 	r := g.e.resultOf(err)
-	now := g.e.lock()
+	g.e.mu.Lock()
 	defer g.e.unlock()
 	a := g.current(key)
-	return a != nil && a.report(now, r)
+	return a != nil && a.report(r)
 }
 
 // Done ends a key's attempt. It returns whether the key had one, and whether that was reported.

@@ -76,13 +76,14 @@ func (g *Gate[K]) Leave(run Run, key K, o Outcome) (retry time.Duration, handled
 	if o.Panicked {
 		r.outcome = panicked
 	}
-	now := g.e.lock()
+	g.e.mu.Lock()
 	defer g.e.unlock()
 	if a.state != running {
 		return RequeueSentinel, false // one set of options has built two controllers, and this was the other's attempt
 	}
-	handled = a.report(now, r)
+	handled = a.report(r)
 	if !a.c.hasQueue {
+		now := g.e.now()
 		g.noteRequeue(now, key, a, o)
 		return g.finish(now, key, a), handled
 	}

@@ -52,10 +52,10 @@ func (a *Attempt) runsAgain() bool {
 }
 
 // report takes the reconciler's result, and returns whether that needs no further handling.
-func (a *Attempt) report(now time.Time, r result) (handled bool) {
+func (a *Attempt) report(r result) (handled bool) {
 	a.outcome = r.outcome
 	if r.Throttled {
-		a.attribute(now, r)
+		a.attribute(a.c.e.now(), r)
 	}
 	if !a.runsAgain() {
 		return false

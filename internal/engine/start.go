@@ -70,7 +70,7 @@ func (a *Attempt) awaitStart(ctx context.Context, now, idle time.Time) (h *hold,
 		}
 		return upstream.Wait{}
 	})
-	return h, time.Now()
+	return h, e.now()
 }
 
 // dispatch starts the workers that can start. Controllers take turns, whatever their numbers of workers.

@@ -34,7 +34,7 @@ func (c *Call) awaitTurn(now time.Time) bool {
 	h := c.blamed
 	if at := c.permit.SpacedAt(); at.After(now) {
 		c.pauseFor(at.Sub(now))
-		now = time.Now()
+		now = h.e.now()
 	}
 	budget := min(c.budget(shareInReconcile, upstream.MaxWait), upstream.MaxWait)
 	if c.attempt == nil {
@@ -56,7 +56,7 @@ func (c *Call) awaitTurn(now time.Time) bool {
 // awaitLimits charges a call to the limits that the user has declared. It reports false if the deadline
 // cannot cover the wait, or the wait is ended.
 func (c *Call) awaitLimits() bool {
-	h, now := c.host, time.Now()
+	h, now := c.host, c.host.e.now()
 	c.ticket = h.Ticket(now, c.tenant, &c.request, c.place())
 	if h.sends.Len() > 0 {
 		h.dispatch(now, c.tenant) // those that came before go first
@@ -106,7 +106,7 @@ func (c *Call) place() upstream.Place {
 
 // pauseFor waits if the deadline has room for that, and reports whether it waited the whole time.
 func (c *Call) pauseFor(wait time.Duration) bool {
-	h, end := c.blamed, time.Now().Add(wait)
+	h, end := c.blamed, c.host.e.now().Add(wait)
 	if wait > c.budget(shareInReconcile, wait) {
 		return false
 	}
@@ -135,6 +135,6 @@ func (c *Call) Resend(answer upstream.Answer) bool {
 	if !c.pauseFor(wait) || !c.awaitLimits() {
 		return false
 	}
-	c.permit.Resent(time.Now(), &refused)
+	c.permit.Resent(e.now(), &refused)
 	return true
 }

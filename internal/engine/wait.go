@@ -51,7 +51,7 @@ func (l *waitList) try(now time.Time, element *list.Element) upstream.Wait {
 func (e *Engine) await(ctx context.Context, shutdown <-chan struct{}, most time.Duration, l *waitList, dispatch func(time.Time), try func(time.Time) upstream.Wait) bool {
 	w := waiter{try, make(chan struct{})}
 	defer l.Remove(l.PushBack(w))
-	dispatch(time.Now())
+	dispatch(e.now())
 	if most > 0 && !isClosed(w.served) {
 		e.unlock()
 		select {
