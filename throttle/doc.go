@@ -8,12 +8,12 @@
 // A tenant is by default a key's namespace. For work that goes through a Throttle:
 //
 //  1. No key is lost. A refused or held key runs again without a new event.
-//  2. MaxConcurrent, Pause, QPS and the limits in [Options.Upstreams] are respected.
-//  3. Until an upstream refuses, and with no limit set, nothing changes.
-//  4. A learned rate fails no call. A call fails unsent only if its upstream is known to
-//     refuse it, or its deadline is too near to wait for a limit in [Options.Upstreams].
+//  2. The limits that you set hold, for every key and every call.
+//  3. Until an upstream refuses, and with nothing set, nothing changes.
+//  4. Pacing fails no call. One fails unsent only if its upstream is known to refuse it,
+//     or its deadline cannot cover a limit in [Options.Upstreams].
 //  5. A returned 429 requeues the key and is not logged as an error. One that lasts is logged once.
-//  6. A bad key or a bad tenant backs off alone. While keys that were never refused
-//     wait, one starts at least every 5 seconds, unless a declared limit forbids it.
+//  6. A key or tenant that keeps being refused backs off alone. New and changed objects get
+//     every other turn at a limited upstream.
 //  7. Every wait ends at shutdown, nothing is left running, and memory is bounded.
 package throttle

@@ -15,8 +15,8 @@ import (
 // Each field before Logger is also a flag and an environment variable: see
 // [Options.BindFlags] and [Options.LoadEnv].
 type Options struct {
-	// Observe holds nothing and changes no result. The status, the metrics and the log
-	// say what would have been held.
+	// Observe holds nothing and changes no result. The status and the log say how much
+	// each upstream refuses, and which limit to set.
 	Observe bool
 	// Pause is how far apart the starts in one controller are, and how long a
 	// worker rests after an item.
@@ -30,7 +30,7 @@ type Options struct {
 	// Burst is how many starts QPS allows at once after a lull. The default is 1.
 	Burst int
 	// MinInterval is the shortest time between two starts of one key. An event that
-	// comes sooner runs the key when the time is up.
+	// comes sooner runs the key when the time is up. The retry of a refusal does not wait for it.
 	MinInterval time.Duration
 	// ErrorBackoff is the first delay after an ordinary error, in place of the
 	// workqueue's own. It doubles with each further error, up to 1000s.
@@ -54,11 +54,11 @@ type Options struct {
 
 	// BreakerDisabled turns the breakers off. Refused keys then back off singly.
 	BreakerDisabled bool
-	// BreakerThreshold is the number of keys, refused in a row, that open a breaker.
-	// It takes more where refusals come at random. The default is 5, or the number of
+	// BreakerThreshold is the number of refusals that open a healthy upstream's breaker.
+	// It takes more where successes come between them. The default is 5, or the number of
 	// workers if that is lower, and 3 at least.
 	BreakerThreshold int
-	// BreakerMinCooldown is the first cooldown, and the shortest Retry-After obeyed.
+	// BreakerMinCooldown is the shortest time between two probes, and the shortest Retry-After obeyed.
 	// The default is 250ms.
 	BreakerMinCooldown time.Duration
 	// BreakerMaxCooldown is the longest cooldown. The default is one hour.

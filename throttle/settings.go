@@ -22,7 +22,7 @@ type setting struct {
 func (o *Options) settings() []setting {
 	return []setting{
 		{name: "observe", value: switches.at(&o.Observe), fallback: "false", example: "true",
-			usage: "Hold nothing, and only report what would have been held"},
+			usage: "Hold nothing, and only report what upstreams refuse and which limits to set"},
 		{name: "pause", value: durations.at(&o.Pause), fallback: "none", example: "500ms",
 			usage: "Gap between starts in one controller, and a worker's rest after an item"},
 		{name: "max-concurrent", value: counts.at(&o.MaxConcurrent), fallback: "no cap", example: "20",
@@ -50,9 +50,9 @@ func (o *Options) settings() []setting {
 		{name: "breaker-disabled", value: switches.at(&o.BreakerDisabled), fallback: "false", example: "true",
 			usage: "Never hold an upstream; refused keys back off singly"},
 		{name: "breaker-threshold", value: counts.at(&o.BreakerThreshold), fallback: "5, or 3 to 4 with fewer workers", example: "10",
-			usage: "Keys refused in a row that open a breaker"},
+			usage: "Refusals that open a breaker"},
 		{name: "breaker-min-cooldown", value: durations.at(&o.BreakerMinCooldown), fallback: formatDuration(defaults.BreakerMinCooldown), example: "2s",
-			usage: "First cooldown, and the shortest Retry-After obeyed"},
+			usage: "Shortest time between two probes, and the shortest Retry-After obeyed"},
 		{name: "breaker-max-cooldown", value: durations.at(&o.BreakerMaxCooldown), fallback: formatDuration(defaults.BreakerMaxCooldown), example: "5m",
 			usage: "Longest cooldown"},
 		{name: "breaker-max-retry-after", value: durations.at(&o.BreakerMaxRetryAfter), fallback: formatDuration(defaults.BreakerMaxRetryAfter), example: "6h",

@@ -26,7 +26,7 @@ func WithUpstreamOf[K comparable](upstream func(key K) string) Option[K] {
 
 // WithUrgent lets the keys for which urgent returns true, such as objects being deleted, start
 // although their upstream is on hold, and raises their priority if the queue has priorities.
-// They still respect MaxConcurrent, Pause, QPS and Upstreams in [throttle.Options].
+// They pass no limit that you set: MaxConcurrent, Pause, QPS and Upstreams in [throttle.Options].
 //
 // It is asked on each event, so it should be quick, as a read from an informer's cache is.
 // A panic in it is logged, and counts as false. An urgent key that is itself refused waits like
