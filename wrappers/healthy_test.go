@@ -454,3 +454,14 @@ func TestAKeyThatSucceedsInSpiteOfARefusalRunsOnItsEvents(t *testing.T) {
 		r.finishes(t, "k", 15*time.Second)
 	})
 }
+
+func TestAnUrgentKeysCallIsSentAlthoughNothingExpectedIt(t *testing.T) {
+	each(t, guarded, defaults, func(t *testing.T, r *rig) {
+		r.follow(refusing("k", 0))
+		r.start("backlog", 4, r.call).add(keys(20, "k")...)
+		pass(time.Minute)
+		l := r.start("c", 4, r.call, wrappers.WithUrgent(func(string) bool { return true }))
+		l.add(keys(4, "gone")...)
+		r.finishes(t, "gone", callTime)
+	})
+}

@@ -8,7 +8,8 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
-// This file guesses what a key that has never run will call, and frees the keys that wait on a guess once it ends.
+// This file guesses what a key that has never run will call. When a guess ends, each key that waits on it runs.
+// If it does call an upstream that refuses, that call is held back, and the key then waits on knowledge.
 
 const (
 	// severalAttempts in a row have to call an upstream to restore a guess that one has disproved.
@@ -122,7 +123,8 @@ func (a *Attempt) guessKind(now time.Time, h *host, s *streak, also ...run) {
 	}
 }
 
-// guess returns a claim that rests on a run. Its guessEnds has passed if the guess does not stand.
+// guess returns a claim that rests on a run. The guess stands until its guessEnds, which is now if it has ended,
+// and Never while the upstream only paces its keys.
 func (a *Attempt) guess(now time.Time, h *host, kind upstream.Kind, r run) claim {
 	c := claim{host: h, who: a.who(h), guessEnds: upstream.Never}
 	c.who.Kind, c.who.Guessed = kind, true

@@ -38,7 +38,7 @@ func (a *Attempt) obstacle(now time.Time) (*hold, []claim) {
 	var worst *hold
 	var worstAt time.Time
 	for i := range claims {
-		at, blocked := a.turnAt(now, &claims[i])
+		at, blocked := a.askForTurn(now, &claims[i])
 		if blocked && (worst == nil || at.After(worstAt)) {
 			worst, worstAt = &hold{reason: reasonUpstream, claim: claims[i]}, at
 		}
@@ -61,9 +61,9 @@ func (a *Attempt) backoffHold(now time.Time) *hold {
 	return &hold{reason: reasonBackoff, until: until, claim: claim{host: a.refusedBy}}
 }
 
-// turnAt reports whether a key has to wait at one upstream, and until when. If the key may start
+// askForTurn tells one upstream of the key. It reports whether a key has to wait there, and until when. If the key may start
 // without a turn instead, it marks the claim as early.
-func (a *Attempt) turnAt(now time.Time, c *claim) (at time.Time, blocked bool) {
+func (a *Attempt) askForTurn(now time.Time, c *claim) (at time.Time, blocked bool) {
 	h, who := c.host, &c.who
 	tooSoon := now.Before(a.history.EventAt())
 	who.Urgent = who.Urgent && !tooSoon
@@ -72,7 +72,7 @@ func (a *Attempt) turnAt(now time.Time, c *claim) (at time.Time, blocked bool) {
 	wokenBy := a.wokenBy()
 	// Turns at two upstreams seldom come at the same instant, so a key changes lines for a learned rate only once.
 	if wokenBy != nil && wokenBy != h.line && a.wait.place.moved && h.RefusingSince(now, who).IsZero() {
-		who.Urgent = true
+		who.Urgent = true // which skips what was learned, and nothing else
 	}
 	at = h.TurnAt(now, who)
 	hasRival := wokenBy == nil && h.line.hasRival(now, a.c, who)

@@ -172,7 +172,7 @@ func (l *line) dispatch(now time.Time, tenant string) (again time.Time) {
 // next returns the key whose turn is next, of the flows that are awake.
 func (l *line) next() (_ *place, fromOldest bool) {
 	if p := l.newestOf(urgentKeys); p != nil {
-		return p, l.oldestNext
+		return p, !l.oldestNext // so that the same end is next afterwards
 	}
 	if p := l.newestKey(); p != nil && !l.oldestNext {
 		return p, false

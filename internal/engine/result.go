@@ -96,7 +96,7 @@ func (a *Attempt) attribute(now time.Time, r result) *visit {
 	case r.Local: // the upstream has refused nothing
 		v.permit.Require()
 	case isOrphan:
-		tenantOpened = v.permit.Claim(now, cmp.Or(o.retryAfter, r.RetryAfter), r.text)
+		tenantOpened = v.permit.AdoptRefusal(now, cmp.Or(o.retryAfter, r.RetryAfter), r.text)
 	default:
 		tenantOpened = v.permit.Refused(now, r.RetryAfter, r.text)
 	}

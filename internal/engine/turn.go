@@ -6,7 +6,7 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
-// This file has the waits of a call. Each keeps a worker, so only a limit that the user has declared makes one long.
+// This file has the waits of a call: for its turn, for the limits that the user has declared, and between the calls of long work.
 
 // A call may wait for this share of the time until its deadline.
 const shareInReconcile, shareOutside, shareForLimits = 0.5, 0.8, 0.9

@@ -4,7 +4,7 @@ import "time"
 
 // This file decides when a key starts.
 
-// MaxWait is the longest that a call waits in place for anything but a declared limit, since it keeps a worker.
+// MaxWait is the longest that a reconcile's call waits in place for a turn, since it keeps a worker.
 const MaxWait = 5 * time.Second
 
 // A Wait is a time to ask again.
@@ -102,7 +102,7 @@ func (u *Upstream) Admit(now time.Time, who *Who) *Permit {
 	return p
 }
 
-// AdmitEarly starts a key without a turn. Its first call waits for one, or is held back.
+// AdmitEarly starts a key without a turn. Request decides about its first call.
 func (u *Upstream) AdmitEarly(who *Who) *Permit {
 	p := u.Enter(who)
 	p.early = true

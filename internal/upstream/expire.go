@@ -15,7 +15,7 @@ const (
 // Expire forgets what is out of date. waiting counts the keys that wait for the upstream, by tenant.
 func (u *Upstream) Expire(now time.Time, waiting map[string]int) {
 	if s := u.scope; s != nil && len(waiting) == 0 {
-		lastUse := Later(Later(s.lastStart, s.usedAt).Add(u.config.Breaker.MinCooldown), u.heldUntil())
+		lastUse := Later(Later(s.gapFrom, s.usedAt).Add(u.config.Breaker.MinCooldown), u.heldUntil())
 		if s.open() && now.Sub(lastUse) > abandoned {
 			s.breaker.Close()
 		}
@@ -25,7 +25,7 @@ func (u *Upstream) Expire(now time.Time, waiting map[string]int) {
 		u.adopted = News{}
 	}
 	maps.DeleteFunc(u.tenants, func(id tenantID, s *scope) bool {
-		return waiting[id.name] == 0 && now.Sub(Later(s.blamedAt, Later(s.lastStart, s.waitEnds))) > shortMemory
+		return waiting[id.name] == 0 && now.Sub(Later(s.blamedAt, Later(s.gapFrom, s.waitEnds))) > shortMemory
 	})
 	maps.DeleteFunc(u.tenantCeilings, func(_ string, c *ceiling) bool { return c.idle(now) })
 	maps.DeleteFunc(u.byCredential, func(_ credentialID, q *quota) bool { return u.stale(now, q) })

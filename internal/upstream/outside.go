@@ -94,9 +94,9 @@ func (p *Permit) takeRiderRefusal() bool {
 	return true
 }
 
-// Claim takes the refusal of a call with no context as this attempt's own, since the reconciler has returned it.
+// AdoptRefusal takes the refusal of a call with no context as this attempt's own, since the reconciler has returned it.
 // The upstream has counted it already, and so have its scopes, unless the call rode on this permit.
-func (p *Permit) Claim(now time.Time, retryAfter time.Duration, text string) (tenantOpened bool) {
+func (p *Permit) AdoptRefusal(now time.Time, retryAfter time.Duration, text string) (tenantOpened bool) {
 	if !p.takeRiderRefusal() && !p.lends {
 		p.state = turnRefused
 	}

@@ -102,7 +102,8 @@ func (p *Permit) isRetry(r *Request) bool {
 // readyAt returns when the upstream would serve the call, as far as is known.
 func (p *Permit) readyAt(now time.Time, r *Request) time.Time {
 	u, at := p.u, Later(p.toldAt(r), p.callAt(now, r, true))
-	if !p.needsTurn(r) {
+	skipsScopes := p.who.Urgent && p.state == noTurn
+	if !p.needsTurn(r) || skipsScopes {
 		return at
 	}
 	id := p.who.tenant(p.use)
@@ -120,7 +121,7 @@ func (p *Permit) toldAt(r *Request) time.Time {
 // delay decides about a call that is not ready until a later time.
 func (p *Permit) delay(now time.Time, r *Request, at time.Time, patience Patience) Verdict {
 	u, id := p.u, p.who.tenant(p.use)
-	if open := u.openScope(id); open != nil && p.state == noTurn {
+	if open := u.openScope(id); open != nil && p.state == noTurn && !p.who.Urgent {
 		// The wait may be inside the user's lock, so it is only for a probe that is under way.
 		answerBy := Earlier(open.usedAt.Add(probeAnswer), patience.Until)
 		if open.probing && answerBy.After(now) && !r.Optional {
@@ -138,7 +139,10 @@ func (p *Permit) delay(now time.Time, r *Request, at time.Time, patience Patienc
 		u.tenants[id].await(now, u.tenantInLine[id])
 		return Verdict{WaitUntil: at}
 	}
-	return Verdict{HoldBack: refused}
+	if refused {
+		return Verdict{HoldBack: true}
+	}
+	return Verdict{} // its turn is too far off, so it is sent without one
 }
 
 // knownToRefuse reports whether a Retry-After or a spent quota is about this call. A client's own retry

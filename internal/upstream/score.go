@@ -33,8 +33,8 @@ const (
 // evidence is what refusals have shown since the last trip.
 type evidence struct {
 	score      float64
-	alarm      float64   // the weight of the refusals that are not yet confirmed or shown false
-	alarmAt    time.Time // the time of the last
+	suspect    float64   // the weight of the refusals that are not yet confirmed or shown false
+	suspectAt  time.Time // the time of the last
 	rechecking bool      // whether one start has been served since
 }
 
@@ -76,7 +76,7 @@ func (s *scope) serve(now time.Time, t turn) {
 	case wasOpen:
 		s.evidence, s.waitEnds = evidence{}, now
 		s.pacer.Resume(now)
-	case s.alarm > 0 && !t.at.Before(s.alarmAt):
+	case s.suspect > 0 && !t.at.Before(s.suspectAt):
 		s.falseAlarm(now, t)
 	case s.isNewcomer(t) && !s.healthy(now): // the limit may bind only the keys that came before
 		s.pacer.Raise(now, 1)
@@ -110,20 +110,20 @@ func (s *scope) tolerate(strength float64) {
 // falseAlarm takes a success that followed a refusal. A limit that was only just reached explains one,
 // so the first passes the turn on again, and only a second in a row raises the rate.
 func (s *scope) falseAlarm(now time.Time, t turn) {
-	strength := min(s.alarm, 1)
+	strength := min(s.suspect, 1)
 	switch {
 	case s.healthy(now):
 		s.tolerance = max(s.tolerance, toleranceStep)
-	case t.at.Sub(s.alarmAt).Seconds()*s.pacer.Rate(now) > promptly:
+	case t.at.Sub(s.suspectAt).Seconds()*s.pacer.Rate(now) > promptly:
 		// It came too late to show anything.
 	case !s.rechecking:
 		s.tolerate(strength)
-		s.rechecking, s.spare, s.alarmAt = true, true, now
+		s.rechecking, s.spare, s.suspectAt = true, true, now
 		return
 	default:
 		s.pacer.Raise(now, strength)
 	}
-	s.alarm = 0
+	s.suspect = 0
 }
 
 // refuse reports whether the refusal tripped the scope.
@@ -140,8 +140,8 @@ func (s *scope) refuse(now time.Time, r refusal) (tripped bool) {
 		return false
 	}
 	s.score += r.weight
-	s.alarm += r.weight
-	s.alarmAt, s.rechecking = now, false
+	s.suspect += r.weight
+	s.suspectAt, s.rechecking = now, false
 	if s.score < s.threshold(now, r.workers) {
 		return false
 	}
@@ -177,7 +177,7 @@ func (s *scope) trip(now time.Time, r refusal) {
 	s.lastTrip = trip{at: now, cause: r.at, told: r.retryAfter >= longRetryAfter, pending: true}
 	s.evidence = evidence{}
 	s.spare, s.standby = false, false
-	s.lastStart, s.waitEnds = now, now
+	s.gapFrom, s.waitEnds = now, now
 }
 
 // reopen opens a limited scope. The cooldown goes on from the last outage if little was served since,

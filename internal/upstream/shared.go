@@ -6,6 +6,9 @@ import (
 	"github.com/reconcilethrottle/reconcile-throttle/pacing"
 )
 
+// replicaGap is the time that a replica has for a probe of its own, and in which being served shows that it is not refused.
+const replicaGap = 5 * time.Second
+
 // News is the cooldown and the learned rate of an upstream, as one replica shares them with the others.
 // With no cooldown and no rate, it cancels what was shared before.
 type News struct {
@@ -25,7 +28,7 @@ func (u *Upstream) News() News { return u.news }
 // publish tells the other replicas of the measured rate, and of a cooldown if open is set. It leaves them
 // time for a probe of their own between two cooldowns.
 func (u *Upstream) publish(now time.Time, open bool) {
-	if open && u.news.Open && now.Before(u.news.Until.Add(probeGap)) {
+	if open && u.news.Open && now.Before(u.news.Until.Add(replicaGap)) {
 		return
 	}
 	u.news, u.adopted = News{At: now, Open: open, Until: now.Add(u.scope.breaker.Cooldown())}, News{}
@@ -42,7 +45,7 @@ func (u *Upstream) Adopt(now time.Time, n News) {
 		}
 		return
 	}
-	if n.Open && now.Sub(u.served.at) < probeGap {
+	if n.Open && now.Sub(u.served.at) < replicaGap {
 		return // this replica is being served, so the refusal concerns only the other
 	}
 	if n.Open && !u.news.Until.After(n.Until.Add(time.Second)) {
@@ -53,7 +56,7 @@ func (u *Upstream) Adopt(now time.Time, n News) {
 	}
 	u.scope.follow(now, n)
 	if n.Until.After(now) { // replicas resume at different moments
-		spread := min(pacing.Gap(u.scope.pacer.Estimate()), probeGap)
+		spread := min(pacing.Gap(u.scope.pacer.Estimate()), replicaGap)
 		n.Until = n.Until.Add(time.Duration(u.random.Float64() * float64(spread)))
 	}
 	u.adopted = n
@@ -78,7 +81,7 @@ func (s *scope) follow(now time.Time, n News) {
 	// Work that began before the news must not cut the rate a second time.
 	s.lastTrip.at, s.lastTrip.cause = now.Add(-time.Nanosecond), Never
 	s.evidence, s.spare = evidence{}, false
-	s.lastStart, s.waitEnds = now, Later(now, n.Until)
+	s.gapFrom, s.waitEnds = now, Later(now, n.Until)
 }
 
 // Adopted returns the news of another replica that the upstream's state comes from. Its time is zero if there is none.

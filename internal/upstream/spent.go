@@ -6,6 +6,8 @@ import "time"
 // Once several report it, it also binds their tenant, or all tenants that have had no answer of their own.
 // That is only inferred, so now and then one call goes ahead as a test.
 
+const firstTestGap = 5 * time.Second
+
 // credentialOf returns the credential that a key is expected to use. A guess takes the latest that was seen.
 func (u *Upstream) credentialOf(who *Who) uint64 {
 	if !who.Guessed || !who.Counted {
@@ -65,7 +67,7 @@ func (u *Upstream) inferredAt(now time.Time, a account, underWay int, changed bo
 		return time.Time{}
 	}
 	last := Later(*tested, q.lowSince)
-	test := last.Add(probeGap)
+	test := last.Add(firstTestGap)
 	if !changed {
 		test = Later(test, last.Add(last.Sub(q.lowSince)/2))
 	}

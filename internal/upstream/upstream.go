@@ -19,8 +19,8 @@ type Config struct {
 	Observe          bool // whether nothing waits, so that no rate can be learned
 }
 
-// threshold returns the score that opens a healthy scope. It is lower with few workers, since a client's
-// own retries can keep every worker busy for long.
+// threshold returns the score that opens a healthy scope. By default that is 5, or the number of workers
+// if that is 3 or 4, and 3 with fewer. A client's own retries can keep every worker busy for long.
 func (c *Config) threshold(workers int) float64 {
 	const least = 3
 	if c.Breaker.Threshold > 0 {

@@ -28,7 +28,7 @@ type Who struct {
 	Workers int       // of its controller
 	Arrived time.Time // the time of its latest event, or zero if its own requeue brought it back
 	Started time.Time // zero until its attempt has started
-	Changed bool      // whether that event was for a key that has run before
+	Changed bool      // whether that event was for a key that had run or was waiting, whose credential may be new
 	History *History  // nil unless its last attempt had to run again
 }
 
