@@ -83,3 +83,63 @@ func TestPacerKeepsToItsLeastRate(t *testing.T) {
 		t.Errorf("%v starts in 1000 seconds, want two a second at least", served+refused)
 	}
 }
+
+func TestRaisesFindAHigherLimitSoonerThanTheClimb(t *testing.T) {
+	sentAfter := func(raises int, strength float64) float64 {
+		c := newClient()
+		c.pacer.Follow(c.now, 1, time.Hour, 0)
+		for range raises {
+			c.pacer.Raise(c.now, strength)
+		}
+		served, _ := c.send(time.Minute, rate.NewLimiter(rate.Inf, 0))
+		return served
+	}
+	none, weak, strong := sentAfter(0, 0), sentAfter(3, 0.25), sentAfter(3, 1)
+	if weak < 1.1*none || strong < 2*weak {
+		t.Errorf("starts in a minute: %v with no raise, %v with weak ones and %v with strong ones", none, weak, strong)
+	}
+}
+
+func TestARaiseStartsASteeperClimbFromThePresentRate(t *testing.T) {
+	p, now := pacing.NewPacer(epoch), epoch.Add(time.Minute)
+	p.Follow(epoch, 1, time.Minute, 0)
+	before := p.Rate(now)
+	p.Raise(now, 1)
+	if after := p.Rate(now); after <= before || after > 2*before || p.Horizon() >= time.Minute {
+		t.Errorf("the rate went from %v to %v, and the horizon to %v", before, after, p.Horizon())
+	}
+}
+
+func TestAnyNumberOfRaisesLeavesAFiniteRate(t *testing.T) {
+	p := pacing.NewPacer(epoch)
+	for range 10_000 {
+		p.Raise(epoch, 1)
+	}
+	if got := p.Rate(epoch); math.IsInf(got, 0) || math.IsNaN(got) || p.Horizon() <= 0 {
+		t.Errorf("the rate is %v and the horizon %v", got, p.Horizon())
+	}
+}
+
+func TestPacersThatFollowOneCutKeepItsRateAndStartApart(t *testing.T) {
+	for _, share := range []float64{0.1, 0.5, 0.9} {
+		c := newClient()
+		c.now = c.now.Add(time.Hour)
+		c.pacer.Follow(c.now, 0.1, time.Hour, share)
+		if wait := c.pacer.ReadyAt(c.now).Sub(c.now).Seconds(); math.Abs(wait-10*share) > 0.6 {
+			t.Errorf("the first turn comes after %.1f s, want %v of a gap of 10 s", wait, share)
+		}
+		if served, _ := c.send(10*time.Minute, rate.NewLimiter(rate.Inf, 0)); served < 55 || served > 65 {
+			t.Errorf("%v starts in ten minutes, want about 60", served)
+		}
+	}
+}
+
+func TestAPacerThatFollowsACutStillMeasuresWhatItWasServed(t *testing.T) {
+	c := newClient()
+	c.pacer.Follow(c.now, 1, time.Hour, 0)
+	c.send(time.Minute, rate.NewLimiter(rate.Inf, 0))
+	c.pacer.Follow(c.now, 10, 0, 0)
+	if got := c.pacer.Measured(); got < 0.9 || got > 1.1 || c.pacer.Horizon() <= 0 {
+		t.Errorf("it has measured %v a second with a horizon of %v, want about 1", got, c.pacer.Horizon())
+	}
+}
