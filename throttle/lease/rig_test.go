@@ -3,7 +3,6 @@ package lease
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -39,7 +38,7 @@ var (
 type fleet struct {
 	*testing.T
 	server   *server
-	upstream string // that new replicas call
+	upstream string // that new replicas name with WithUpstreamOf, unless it is empty
 	replicas []*replica
 }
 
@@ -117,8 +116,24 @@ func (f *fleet) start(readOnly bool) *replica {
 	engine.Of(r.Throttle).Seed(uint64(len(f.replicas)))
 	sharer, err := New(f.Context(), r.Throttle, f.server, Options{Namespace: "operators", Name: "registry", ReadOnly: readOnly})
 	f.must(err)
+	f.run(r, "scanner", sharer.Start)
+	return r
+}
 
-	name, upstream, skipNameValidation := fmt.Sprint("replica", len(f.replicas)), f.upstream, true
+// beside starts a further controller in a replica's process.
+func (f *fleet) beside(first *replica, name string) *replica {
+	r := &replica{Throttle: first.Throttle}
+	f.run(r, name)
+	return r
+}
+
+// run starts a replica's controller, and whatever else has to stop with it.
+func (f *fleet) run(r *replica, name string, others ...func(context.Context) error) {
+	var named []wrappers.Option[int]
+	if upstream := f.upstream; upstream != "" {
+		named = append(named, wrappers.WithUpstreamOf(func(int) string { return upstream }))
+	}
+	skipNameValidation := true
 	options, _ := wrappers.Controller(r.Throttle, name, controller.TypedOptions[int]{
 		Reconciler:              reconcile.TypedFunc[int](r.reconcile),
 		MaxConcurrentReconciles: 4,
@@ -128,7 +143,7 @@ func (f *fleet) start(readOnly bool) *replica {
 		NewQueue: func(_ string, limiter workqueue.TypedRateLimiter[int]) workqueue.TypedRateLimitingInterface[int] {
 			return priorityqueue.New("", func(o *priorityqueue.Opts[int]) { o.RateLimiter = limiter })
 		},
-	}, nil, wrappers.WithUpstreamOf(func(int) string { return upstream }))
+	}, nil, named...)
 	c, err := controller.NewTypedUnmanaged(name, options)
 	f.must(err)
 	queue := make(chan workqueue.TypedRateLimitingInterface[int], 1)
@@ -139,7 +154,7 @@ func (f *fleet) start(readOnly bool) *replica {
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	for _, start := range []func(context.Context) error{sharer.Start, c.Start} {
+	for _, start := range append(others, c.Start) {
 		running.Go(func() {
 			if err := start(ctx); err != nil {
 				f.Error(err)
@@ -152,7 +167,6 @@ func (f *fleet) start(readOnly bool) *replica {
 		running.Wait()
 	}
 	f.replicas = append(f.replicas, r)
-	return r
 }
 
 func (r *replica) reconcile(context.Context, int) (_ reconcile.Result, err error) {
