@@ -1,6 +1,7 @@
 package upstream_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 )
@@ -21,6 +22,7 @@ func TestATenantThatIsRefusedAloneBacksOffAlone(t *testing.T) {
 
 	leave := r.join(keyOf("bad"), 100_000)
 	between(r, "its wait with many keys to try", r.wait(keyOf("bad")), second, 5*second)
+	between(r, "time for ten of them", r.spread(keyOf("bad"), 10), 10*second, minute)
 	leave()
 	between(r, "its wait with one", r.wait(keyOf("bad")), 6*second, hour)
 	between(r, "its wait after an event", r.wait(r.event(keyOf("bad"))), second, 5*second)
@@ -84,7 +86,7 @@ func TestRefusedWritesDoNotStopReadsThatAreServed(t *testing.T) {
 			for range 8 {
 				r.run(writer(keyOf("a")), refused)
 			}
-			equal(r, "reads wait", r.wait(keyOf("a")) > 0, c.stops)
+			equal(r, "open for reads", r.u.Open(keyOf("a")), c.stops)
 			equal(r, "writes wait", r.wait(writer(keyOf("a"))) > 0, true)
 		})
 	}
@@ -181,4 +183,56 @@ func TestAnOutageIsNotHeldAgainstAKey(t *testing.T) {
 		r.run(k, refused)
 	}
 	between(r, "wait after their next refusals", r.wait(keyOf("a")), ms, hour)
+}
+
+func TestRefusalsWithNothingServedInBetweenAreNotHeldAgainstAKey(t *testing.T) {
+	r, k := newRig(t, config{}), keyOf("a")
+	r.limitTo(1)
+	r.play(strings.Repeat("RS.S", 30))
+	for range 60 {
+		r.run(k, refused)
+	}
+	equal(r, "state", r.state(), open)
+}
+
+func TestTheFalseAlarmOfAKeyThatIsAlwaysRefusedRaisesTheRateOnlyALittle(t *testing.T) {
+	r := newRig(t, config{})
+	k := struckKeys(r, 1)[0]
+	r.limitTo(1)
+	r.run(k, refused)
+	r.play("SS")
+	between(r, "rate", r.rate(), 0.98, 1.1)
+}
+
+func TestATenantsRefusalsDoNotPutOffTheProbesOfOthers(t *testing.T) {
+	r := newRig(t, config{})
+	r.openTenant("bad")
+	r.refusalsToTrip()
+	r.play(".")
+	r.start(urgent(keyOf("bad"))).call(get(1), refused).end()
+	equal(r, "wait", r.wait(keyOf("a")), 0)
+}
+
+func TestATenantsTurnThatWasNotUsedGoesToItsNextKey(t *testing.T) {
+	for _, c := range []struct {
+		reason string
+		use    func(attempt)
+	}{
+		{"it made no call", func(attempt) {}},
+		{"it made another kind of call", func(a attempt) { a.call(get(1), served) }},
+	} {
+		t.Run(c.reason, func(t *testing.T) {
+			r := newRig(t, config{})
+			r.play("S")
+			for range 20 {
+				r.run(writer(keyOf("a")), refused)
+				r.play("S")
+			}
+			a := r.startInTurn(writer(keyOf("a")))
+			between(r, "wait while it runs", r.wait(writer(keyOf("a"))), second, hour)
+			c.use(a)
+			a.end()
+			equal(r, "wait after it", r.wait(writer(keyOf("a"))), 0)
+		})
+	}
 }

@@ -1,6 +1,7 @@
 package upstream_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 )
@@ -52,6 +53,8 @@ func TestAStartThatNoGuardSeesCountsAsARequest(t *testing.T) {
 		r := newRig(t, c)
 		r.start(unguarded("a")).end()
 		equal(r, "wait", r.requestWait("a", get(1)), second)
+		r.startInTurn(unguarded("a")).End(r.now, false)
+		about(r, "a guarded key's wait after one that failed", r.wait(keyOf("a")), second)
 	}
 }
 
@@ -160,4 +163,31 @@ func TestNoKeyStartsWhileRequestsPileUpForSeats(t *testing.T) {
 	equal(r, "wait after a second", r.wait(keyOf("a")), never)
 	next.End(false)
 	equal(r, "wait with fewer than the seats", r.wait(keyOf("a")), 0)
+}
+
+func TestAllTenantsCompeteOnlyForLimitsThatTheyShare(t *testing.T) {
+	for _, c := range []config{oneASecond, oneSeat, oneEachTenant} {
+		r := newRig(t, c)
+		equal(r, "paced", r.u.Paced(r.now), c.TenantQPS == 0)
+	}
+}
+
+func TestARequestWhoseTurnHasComeStillNeedsASeat(t *testing.T) {
+	r := newRig(t, config{Limits: limits{QPS: 1, TenantQPS: 1, MaxInFlight: 1}})
+	r.send("a", get(1), place{})
+	r.sleep(minute)
+	equal(r, "wait", r.requestWait("a", get(2)), never)
+}
+
+func TestTheCallsOfAUsualReconcileAreThoseOfTheLatestThatWentWell(t *testing.T) {
+	r := newRig(t, oneASecond)
+	r.play(strings.Repeat("S", 100))
+	for range 30 {
+		r.run(keyOf("a"), served, served, served)
+	}
+	r.callOutside(get(1), served)
+	r.start(keyOf("a")).call(get(1), refused).call(get(1), served).end()
+	r.sleep(minute)
+	r.start(keyOf("a"))
+	between(r, "wait", r.wait(keyOf("a")), 2950*ms, 3*second)
 }

@@ -27,6 +27,20 @@ func TestWhatIsForgottenAndWhen(t *testing.T) {
 		{"nor while keys wait", config{}, tripped, map[string]int{"a": 1}, isOpen, 24 * hour, 0},
 		{"a tenant's breaker", config{}, tenantOpened, map[string]int{"a": 1}, tenantIsOpen, 5 * minute, 20 * minute},
 		{"not while its keys wait", config{}, tenantOpened, map[string]int{"b": 1}, tenantIsOpen, 24 * hour, 0},
+		{"nor while its rate is in use", config{}, func(r *rig) {
+			r.openTenant("b")
+			r.sleep(hour)
+			r.startInTurn(keyOf("b"))
+		}, nil, tenantIsOpen, 5 * minute, 20 * minute},
+		{"a breaker whose last probe was a turn that had been left", config{}, func(r *rig) {
+			r.play("RRRRR")
+			r.startInTurn(keyOf("a")).end()
+			r.sleep(hour)
+			r.start(keyOf("a"))
+		}, nil, isOpen, 20 * second, minute},
+		{"a rate of its own, sooner than another replica's", config{}, func(r *rig) { r.play("RRRRRS") }, nil,
+			func(r *rig) bool { return r.state() == limited }, second, 5 * second},
+		{"a cooldown that only another replica has had", config{}, func(r *rig) { r.adopt(r.cooldown(minute)) }, nil, remembers, minute, 2 * hour},
 		{"a tenant's stray refusal", config{}, func(r *rig) { r.play("R") }, nil, remembers, 5 * minute, 20 * minute},
 		{"another replica's rate that is not used", config{}, func(r *rig) { r.adopt(news{QPS: 1}) }, nil,
 			func(r *rig) bool { return !r.u.Adopted().At.IsZero() }, 5 * minute, 20 * minute},

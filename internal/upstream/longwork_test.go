@@ -33,7 +33,8 @@ func TestWhichRefusalsOfLongWorkAreSentAgain(t *testing.T) {
 		{"after a short wait", get(2), refused, 500 * ms},
 		{"after the Retry-After", get(2), retryAfter(minute), minute},
 		{"once the bucket has a request", get(2), bucket(refused, 0), minute},
-		{"at once if it has some", get(2), bucket(refused, 5), 500 * ms},
+		{"or after a longer Retry-After", get(2), bucket(retryAfter(70*second), 0), 70 * second},
+		{"after a short wait if it has some", get(2), bucket(refused, 5), 500 * ms},
 		{"not if the wait is long", get(2), retryAfter(hour), 0},
 		{"not one that was served", get(2), served, 0},
 		{"not one that is optional", optional(get(2)), refused, 0},
@@ -66,7 +67,27 @@ func TestWhatIsLongWork(t *testing.T) {
 			r.run(k, refused)
 			return r.start(k).call(get(1), served)
 		}, false},
-		{"nor an attempt's first call", func(r *rig) attempt { return r.start(stoppedPartWay(r, 2)) }, false},
+		{"nor one that was only held back", func(r *rig) attempt {
+			k := keyOf("a")
+			for range 2 {
+				a := r.start(k).call(get(1), served)
+				a.HeldBack(get(2))
+				a.end()
+				r.sleep(minute)
+			}
+			return r.start(k).call(get(1), served)
+		}, false},
+		{"nor if larger ones have got through since its last attempt", func(r *rig) attempt {
+			k := stoppedPartWay(r, 2)
+			r.run(keyOf("a"), served, served, served)
+			r.sleep(hour)
+			return r.start(k).call(get(1), served)
+		}, false},
+		{"another's refused first call does not stop it", func(r *rig) attempt {
+			r.start(stoppedPartWay(r, 2)).resend(get(1), refused)
+			return longWork(r)
+		}, true},
+		{"not an attempt's first call", func(r *rig) attempt { return r.start(stoppedPartWay(r, 2)) }, false},
 		{"not while larger reconciles get through", besideOthers(0, served, served, served), false},
 		{"unless that was long ago", besideOthers(hour, served, served, served), true},
 		{"smaller ones show nothing", besideOthers(0, served), true},
@@ -94,6 +115,8 @@ func TestLongWorkSpacesItsCallsAndEasesOff(t *testing.T) {
 	r.sleep(first)
 	next := a.resend(get(2), refused)
 	equal(r, "wait after a second refusal", next, 2*first)
+	a.Resent(r.now, get(2))
+	equal(r, "refusals, with the one that the caller did not see", r.status().Refusals, 3)
 	a.call(get(2), served)
 	between(r, "gap once it is served", r.until(a.SpacedAt()), first, next-ms)
 	r.configure(config{Observe: true})

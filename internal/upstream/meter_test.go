@@ -52,7 +52,7 @@ func TestTheServedRateIsMeasuredFromOneRefusalToAnother(t *testing.T) {
 }
 
 func TestTheStatusHasNoRateUntilOneIsMeasured(t *testing.T) {
-	r := newRig(t, config{})
+	r := newRig(t, config{MinQPS: 0.001})
 	r.play("RRRRRS")
 	equal(r, "at the first guess", r.status().QPS, 0)
 	r.limitTo(1)

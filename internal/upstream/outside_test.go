@@ -72,11 +72,15 @@ func TestACallWithNoContextRidesOnTheTurnOfAReconcile(t *testing.T) {
 		{"also a call of Do", func(r *rig) { probe(r) }, do(), true},
 		{"one that is inside Do", func(r *rig) { probe(r).ask(do()) }, get(1), true},
 		{"but not a call of Do", func(r *rig) { probe(r).ask(do()) }, do(), false},
-		{"one that has had only a handshake", func(r *rig) { probe(r).call(&request{HTTP: true, Ping: true}, served) }, get(1), true},
+		{"one that has had only a handshake", func(r *rig) { probe(r).call(ping(), served) }, get(1), true},
 		{"not one whose requests have their context", func(r *rig) { probe(r).ask(get(2)) }, get(1), false},
 		{"nor one whose call of Do is over", func(r *rig) { probe(r).call(do(), served) }, get(1), false},
 		{"nor one that was refused", func(r *rig) { probe(r).call(do(), refused) }, get(1), false},
 		{"nor one that has ended", func(r *rig) {
+			probe(r).End(r.now, false)
+			r.start(keyOf("a"))
+		}, get(1), false},
+		{"nor one that has ended, and then calls Do", func(r *rig) {
 			a := r.startInTurn(unguarded("a"))
 			a.End(r.now, false)
 			a.ask(do())
@@ -166,4 +170,53 @@ func TestARidersRefusalIsReportedByOneReconcileOnly(t *testing.T) {
 		_, wasRefused := a.WasRefused()
 		equal(r, "refused", wasRefused, a == one)
 	}
+}
+
+func TestARiderThatGotNoAnswerShowsNothing(t *testing.T) {
+	r := newRig(t, config{})
+	r.play("RRRRR")
+	a := r.startInTurn(unguarded("a"))
+	r.callOutside(get(1), answer{})
+	a.End(r.now, false)
+	equal(r, "state", r.state(), open)
+}
+
+func TestARidersRefusalIsNotLeftForAnotherReconcile(t *testing.T) {
+	for _, c := range []struct {
+		reason  string
+		overlap bool
+		result  answer
+	}{
+		{"the call of Do around it returned it", true, refused},
+		{"that call got over it", false, served},
+	} {
+		t.Run(c.reason, func(t *testing.T) {
+			r := newRig(t, config{})
+			first, q := r.start(keyOf("a")), do()
+			first.ask(q)
+			var other attempt
+			if c.overlap {
+				other = r.start(unguarded("a"))
+			}
+			r.callOutside(get(1), refused)
+			first.answer(q, c.result)
+			if !c.overlap {
+				other = r.start(unguarded("a"))
+			}
+			r.callOutside(get(2), served)
+			other.end()
+			_, wasRefused := other.WasRefused()
+			equal(r, "the other was refused", wasRefused, false)
+		})
+	}
+}
+
+func TestCallsThatAreNotRidersAreCountedApart(t *testing.T) {
+	r := newRig(t, config{})
+	a, q := r.start(keyOf("a")), do()
+	a.ask(q)
+	q.Sent = r.now
+	r.callOutside(do(), served)
+	a.answer(q, served)
+	equal(r, "calls", r.status().Calls, 2)
 }

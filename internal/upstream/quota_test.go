@@ -31,6 +31,7 @@ func TestWhenAKeyMayStartAfterAnswersWithAQuota(t *testing.T) {
 		{"a bucket is spent until one request is back", config{}, []answer{bucket(served, 0)}, minute},
 		{"one that has never refused may not be enforced", config{}, []answer{window(served, 0, hour)}, 0},
 		{"one that has is", config{}, []answer{window(refused, 0, hour), window(served, 0, hour)}, hour},
+		{"a refusal with some left is not its doing", config{}, []answer{window(refused, 5, hour), window(served, 0, hour)}, 0},
 		{"a later answer lifts it", config{}, []answer{window(refused, 0, hour), window(served, 50, hour)}, 0},
 		{"an answer with no quota does not", config{}, []answer{window(refused, 0, hour), served}, hour},
 		{"the user has turned learning off", config{AdaptiveDisabled: true}, []answer{window(refused, 0, hour)}, 0},
@@ -83,6 +84,10 @@ func TestTheStatusHasTheLeastThatAnyCredentialHasLeft(t *testing.T) {
 		r.sleep(c.after)
 		equal(r, "left", *r.status().QuotaRemaining, c.want)
 	}
+	r = newRig(t, config{})
+	r.hear("a", getAs(1), bucket(served, 10))
+	r.sleep(5 * hour)
+	equal(r, "left in a bucket that is full", *r.status().QuotaRemaining, 100)
 }
 
 func TestAQuotaThatIsNotEnforcedIsIgnoredUntilItRefuses(t *testing.T) {
@@ -209,10 +214,20 @@ func TestWhichRequestsASpentQuotaHoldsBack(t *testing.T) {
 			manyShapes(r)
 			r.hear("a", ofShape(3, getAs(1)), served)
 		}, ofShape(3, getAs(1)), sent},
+		{"one answer with none does not undo the others", func(r *rig) {
+			manyShapes(r)
+			r.hear("a", ofShape(10, getAs(1)), served)
+		}, ofShape(10, getAs(1)), heldBack},
+		{"shapes that may be free do not make many", func(r *rig) {
+			for shape := range uint64(20) {
+				r.hear("a", ofShape(10+shape, head(getAs(1))), window(served, 50, hour))
+			}
+		}, ofShape(3, getAs(1)), sent},
 		{"a bare refusal does not show that", func(r *rig) {
 			manyShapes(r)
 			r.hear("a", ofShape(3, getAs(1)), refused)
-			r.hear("a", ofShape(3, getAs(1)), answer{})
+			r.u.Hear(r.now, "a", ofShape(3, getAs(1)), answer{})
+			r.hear("a", ofShape(3, do()), served)
 		}, ofShape(3, getAs(1)), heldBack},
 		{"not a HEAD that was served", func(r *rig) { r.hear("a", head(getAs(1)), window(served, 50, hour)) }, head(getAs(1)), sent},
 		{"but one that the quota has refused", func(r *rig) {
@@ -256,4 +271,71 @@ func TestTheTablesOfQuotasAreBounded(t *testing.T) {
 	}
 	between(r, "credentials that are kept", len(r.u.Tenants(r.now)), 1000, 10_000)
 	equal(r, "a request whose shape has been forgotten", r.startEarly(keyOf("a")).try(head(getAs(0))), sent)
+}
+
+func TestAQuotaWithNoNameBindsOnlyTheRequestsThatSpendIt(t *testing.T) {
+	for _, c := range []config{{}, half} {
+		r, spent := newRig(t, c), bucket(refused, 0)
+		spent.Quotas[0].Name = ""
+		r.hear("a", head(getAs(0)), served)
+		r.hearAll(append(threeTokens(spent), report{"a", 0, spent}))
+		equal(r, "wait", r.wait(keyOf("a")), 0)
+		equal(r, "known to be refused", !r.u.RefusingSince(r.now, keyOf("a")).IsZero(), false)
+		equal(r, "call", r.startEarly(keyOf("a")).try(head(getAs(0))), sent)
+		equal(r, "wait for the reserve", r.requestWait("a", head(getAs(0))), 0)
+		equal(r, "another request", r.startEarly(keyOf("a")).try(getAs(0)), heldBack)
+		equal(r, "a key that has changed waits with the others", r.u.Lane(r.now, changed(keyOf("a"))), r.u.Lane(r.now, keyOf("a")))
+	}
+}
+
+func TestAnUntestedQuotaHoldsKeysOnlyWhileItIsSpent(t *testing.T) {
+	r := newRig(t, config{})
+	r.start(spender("a", 1))
+	r.hear("a", getAs(1), window(served, 1, 2*second))
+	equal(r, "wait with one left", r.wait(spender("a", 1)), 0)
+	r.hear("a", getAs(1), window(served, 0, 2*second))
+	equal(r, "wait with none", r.wait(spender("a", 1)), 2*second)
+}
+
+func TestAQuotaThatCameBackEarlyMayStillBeEnforced(t *testing.T) {
+	r := newRig(t, config{})
+	for _, left := range []int{0, 5, 0} {
+		r.hear("a", getAs(1), window(served, left, hour))
+	}
+	equal(r, "state", r.state(), limited)
+}
+
+func TestOfTwoAnswersThatOverlapTheLowerCounts(t *testing.T) {
+	r := newRig(t, config{})
+	slow, q := r.start(keyOf("a")), getAs(1)
+	q.Sent = r.now
+	r.hear("a", getAs(1), window(served, 5, hour))
+	slow.answer(q, window(served, 4, hour))
+	equal(r, "left", *r.status().QuotaRemaining, 4)
+}
+
+func TestTheRefusalOfASpentQuotaLeavesItsTurnToTheNextKey(t *testing.T) {
+	r := newRig(t, config{})
+	r.limitTo(1)
+	r.run(keyOf("a"), window(refused, 0, hour))
+	equal(r, "wait", r.wait(keyOf("b")), 0)
+}
+
+func TestAnAttemptCountsAgainstOneQuotaAtATime(t *testing.T) {
+	r, search := newRig(t, config{}), window(served, 50, hour)
+	search.Quotas[0].Name = "search"
+	r.hear("a", ofShape(3, getAs(1)), search)
+	r.hear("a", getAs(1), bucket(served, 1))
+	a := r.start(spender("a", 1))
+	about(r, "wait", r.wait(spender("a", 1)), minute)
+	a.ask(ofShape(3, getAs(1)))
+	equal(r, "wait once it has turned to another", r.wait(spender("a", 1)), 0)
+}
+
+func TestACallWaitsForTheAttemptsBeforeItIfTheResetIsNear(t *testing.T) {
+	r := newRig(t, config{})
+	r.hear("a", getAs(1), window(refused, 0, second))
+	r.hear("a", getAs(1), window(served, 1, 3*second))
+	r.start(spender("a", 1))
+	equal(r, "call", r.startEarly(keyOf("a")).try(getAs(1)), waits)
 }

@@ -89,6 +89,42 @@ func TestOnlyAClientsOwnRetryTakesANewTurn(t *testing.T) {
 	equal(r, "the retry", a.try(get(1)), waits)
 }
 
+func TestACallOfDoIsNeverTakenForARetry(t *testing.T) {
+	r := newRig(t, config{})
+	r.limitTo(1)
+	r.play("R")
+	equal(r, "call", r.start(keyOf("a")).call(do(), refused).try(do()), sent)
+}
+
+func TestARetryIsSentEvenToAnOpenBreaker(t *testing.T) {
+	r := newRig(t, config{})
+	r.outage(hour, refused)
+	equal(r, "call", r.startInTurn(keyOf("a")).call(get(1), refused).try(get(1)), sent)
+}
+
+func TestACallThatWasHeldBackIsHeldBackAgain(t *testing.T) {
+	r, k := newRig(t, config{}), keyOf("a")
+	r.run(k, retryAfter(hour))
+	a := r.start(k)
+	a.HeldBack(get(1))
+	a.HeldBack(optional(get(2)))
+	equal(r, "call", a.try(get(1)), heldBack)
+	_, needed := a.Used()
+	equal(r, "needed", needed, true)
+	equal(r, "failing after another call is served", a.call(get(3), served).Failing(), false)
+}
+
+func TestAKeyWithTooManyRefusalsToRememberRunsAgain(t *testing.T) {
+	r := newRig(t, config{})
+	a := r.start(keyOf("a"))
+	for _, with := range []answer{refused, served} {
+		for path := range uint64(100) {
+			a.call(get(path+1), with)
+		}
+	}
+	equal(r, "runs again", a.NeedsRetry(), true)
+}
+
 func TestTheRefusalsOfOneTurnCountOnce(t *testing.T) {
 	r := newRig(t, config{})
 	r.run(keyOf("a"), refused, refused, refused, refused, refused, refused)
@@ -145,7 +181,7 @@ func TestHandshakesDoNotCloseABreaker(t *testing.T) {
 	r.play("RRRRR")
 	const tokenPath = 7
 	a := r.startInTurn(keyOf("a"))
-	a.call(&request{HTTP: true, Ping: true}, served)
+	a.call(ping(), served)
 	a.call(get(1), answer{Reached: true, Challenge: true, Realm: tokenPath})
 	a.call(get(tokenPath), served)
 	a.call(get(2), answer{})
@@ -165,6 +201,14 @@ func TestWithNoGuardTheResultSaysHowItWent(t *testing.T) {
 	equal(r, "after another error", r.state(), open)
 	r.startInTurn(keyOf("a")).end()
 	equal(r, "after a guarded key that made no call", r.state(), open)
+	r.startInTurn(unguarded("a")).call(get(1), answer{}).end()
+	equal(r, "after a key whose call a guard saw fail", r.state(), open)
+	r.startInTurn(&key{Tenant: "a", Rides: true}).end()
+	equal(r, "after a key whose calls have no context, and which made none", r.state(), open)
+	swallowed := r.startInTurn(unguarded("a"))
+	swallowed.Require()
+	swallowed.End(r.now, true)
+	equal(r, "after a key that swallowed a failure", r.state(), open)
 	r.startEarly(unguarded("a")).end()
 	equal(r, "after a success", r.state(), limited)
 	equal(r, "calls", r.status().Calls, 6)
@@ -206,6 +250,8 @@ func TestAKeyThatDoesWithoutItsCallStartsEarlyInAnyOutage(t *testing.T) {
 	r.play("RRRR")
 	a := r.start(k).call(get(1), refused)
 	a.End(r.now, true)
+	k.History = a.Retry(r.now, false)
+	equal(r, "one that failed starts early", r.u.MayStartEarly(r.now, k, 0), false)
 	k.History = a.Retry(r.now, true)
 	equal(r, "starts early", r.u.MayStartEarly(r.now, k, 0), true)
 }

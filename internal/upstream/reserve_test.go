@@ -8,8 +8,13 @@ import (
 var half = config{Limits: limits{Reserve: 0.5}}
 
 func TestAReserveIsLeftUnspent(t *testing.T) {
-	low, noReset := window(served, 50, hour), window(served, 50, 0)
-	noReset.Quotas[0].Exact = false
+	low, noReset, plentyNoReset := window(served, 50, hour), window(served, 50, 0), window(served, 90, 0)
+	noReset.Quotas[0].Exact, plentyNoReset.Quotas[0].Exact = false, false
+	sizeless := func(remaining int) answer {
+		a := window(served, remaining, hour)
+		a.Quotas[0].Limit = 0
+		return a
+	}
 	for _, c := range []struct {
 		reason     string
 		reports    []report
@@ -21,6 +26,8 @@ func TestAReserveIsLeftUnspent(t *testing.T) {
 		{"a window waits for its reset", []report{{"a", 1, low}}, "a", 1, hour},
 		{"a bucket fills up to it", []report{{"a", 1, bucket(served, 48)}}, "a", 1, 3 * minute},
 		{"with no reset, a request goes now and then", []report{{"a", 1, noReset}}, "a", 1, minute},
+		{"with no reset and plenty left, all do", []report{{"a", 1, plentyNoReset}}, "a", 1, 0},
+		{"with no limit given, it is a share of the most seen", []report{{"a", 1, sizeless(99)}, {"a", 1, sizeless(50)}}, "a", 1, hour},
 		{"tenants may share a credential", []report{{"a", 1, low}}, "b", 1, hour},
 		{"a tenant's token may have rotated", []report{{"a", 1, low}}, "a", 2, hour},
 		{"a credential with plenty goes on", []report{{"a", 2, window(served, 90, hour)}, {"a", 1, low}}, "a", 2, 0},
@@ -115,4 +122,26 @@ func TestUnderAReserveARequestIsFreeOnlyOnceThatHasBeenShown(t *testing.T) {
 			equal(r, "it may go", r.requestWait("a", head(getAs(1))) == 0, c.free)
 		})
 	}
+}
+
+func TestACancelledRequestTakesOneFromWhatIsLeft(t *testing.T) {
+	for _, c := range []struct{ before, after int }{{80, 79}, {0, 0}} {
+		r := newRig(t, half)
+		r.hear("a", getAs(1), window(served, c.before, hour))
+		r.send("a", getAs(1), place{}).End(false)
+		equal(r, "left", *r.status().QuotaRemaining, c.after)
+	}
+}
+
+func TestAReconcileThatNeedsMoreThanAReserveLeavesStartsAtTheReset(t *testing.T) {
+	r := newRig(t, config{Limits: limits{Reserve: 0.99}})
+	r.run(spender("a", 0), window(served, 99, hour), window(served, 98, hour), window(served, 97, hour))
+	equal(r, "wait", r.wait(spender("a", 0)), hour)
+}
+
+func TestAKeyNeedsOneRequestAboveAReserveHoweverFewOthersSpend(t *testing.T) {
+	r := newRig(t, half)
+	r.run(keyOf("a"), served)
+	r.u.Hear(r.now, "a", getAs(1), window(served, 50, hour))
+	equal(r, "wait", r.wait(spender("a", 1)), hour)
 }

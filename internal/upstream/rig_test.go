@@ -141,6 +141,8 @@ func optional(q *request) *request {
 	return q
 }
 
+func ping() *request { return &request{HTTP: true, Path: 99, Ping: true} }
+
 func do() *request { return &request{} }
 
 var (

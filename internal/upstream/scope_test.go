@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/reconcilethrottle/reconcile-throttle/breaker"
+	"github.com/reconcilethrottle/reconcile-throttle/internal/upstream"
 )
 
 func TestAServedProbeStartsAClimbFromWhereItWas(t *testing.T) {
@@ -25,6 +26,38 @@ func TestAProbeNeedNotEndToCloseTheBreaker(t *testing.T) {
 	equal(r, "before its answer", r.state(), open)
 	a.call(get(1), served).EndProbe(r.now)
 	equal(r, "after it", r.state(), limited)
+}
+
+func TestWhichProbesCloseTheBreaker(t *testing.T) {
+	for _, c := range []struct {
+		reason string
+		probe  func(attempt)
+		closes bool
+	}{
+		{"one whose retry is served", func(a attempt) {
+			a.call(get(1), refused)
+			a.r.play(".")
+			a.call(get(1), served)
+		}, true},
+		{"not one that is stopped part-way", func(a attempt) { a.call(get(1), served).HeldBack(get(2)) }, false},
+		{"nor a call that outlives its attempt", func(a attempt) {
+			a.end()
+			a.call(get(1), served)
+		}, false},
+	} {
+		t.Run(c.reason, func(t *testing.T) {
+			r := newRig(t, config{})
+			r.play("RRRRR")
+			a := r.startInTurn(keyOf("a"))
+			c.probe(a)
+			if c.closes {
+				a.end()
+			} else {
+				a.EndProbe(r.now)
+			}
+			equal(r, "closed", r.state() != open, c.closes)
+		})
+	}
 }
 
 func TestARateLastsOnlyWhileItMakesKeysWait(t *testing.T) {
@@ -90,6 +123,10 @@ func TestUrgentKeysSkipWhatIsLearned(t *testing.T) {
 	r.openTenant("bad")
 	r.refusalsToTrip()
 	equal(r, "wait", r.wait(urgent(keyOf("bad"))), 0)
+	equal(r, "a call with no turn", r.startEarly(urgent(keyOf("bad"))).try(get(1)), sent)
+	k := urgent(keyOf("bad"))
+	r.run(k, retryAfter(2*second))
+	equal(r, "one that has had a short Retry-After", r.startEarly(k).try(get(1)), waits)
 }
 
 func TestTheLowestRateCountsCalls(t *testing.T) {
@@ -153,13 +190,85 @@ func TestResetForgetsWhatWasLearned(t *testing.T) {
 		r := newRig(t, config{})
 		r.openTenant("bad")
 		r.outage(hour, refused)
-		r.hear("bad", getAs(1), window(refused, 0, hour))
+		r.hearAll(append(threeTenants(window(refused, 0, hour)), threeTokens(window(refused, 0, hour))...))
 		before := r.u.Loosened()
 		r.u.Reset(r.now, keysWait)
-		between(r, "wait", r.wait(spender("bad", 1)), 0, second)
-		equal(r, "a backlog starts on a climb", r.state() == limited, keysWait)
+		between(r, "wait", r.wait(spender("bad", 9)), 0, second)
+		equal(r, "a backlog starts on a climb", r.state() != healthy, keysWait)
+		equal(r, "a quota is known", r.status().QuotaRemaining != nil, false)
 		equal(r, "tenants that back off", len(r.u.Tenants(r.now)), 0)
 		equal(r, "news", r.u.News(), news{At: r.now})
 		equal(r, "the line is told", r.u.Loosened() != before, true)
+		r.hear("e", getAs(8), window(refused, 0, hour))
+		between(r, "wait once another tenant has spent its quota", r.wait(spender("a", 9)), 0, second)
+	}
+}
+
+func TestCooldownsStopGrowingWhereTheUserSays(t *testing.T) {
+	r := newRig(t, config{Breaker: breaker.Options{MaxCooldown: minute}})
+	r.outage(hour, refused)
+	about(r, "wait", r.wait(keyOf("a")), minute)
+}
+
+func TestCooldownsGrowFasterUnderALongRetryAfter(t *testing.T) {
+	r := newRig(t, config{})
+	r.play("RRRRR")
+	opened := r.now
+	r.outage(20*minute, retryAfter(hour))
+	between(r, "probes", r.status().Calls-5, 8, 18)
+	equal(r, "refusing since", r.u.RefusingSince(r.now, keyOf("a")), opened)
+}
+
+func TestAnOutageThatComesBackGoesOnFromItsLastCooldown(t *testing.T) {
+	r := newRig(t, config{})
+	r.outage(hour, refused)
+	r.play("SRRRR")
+	between(r, "wait", r.wait(keyOf("a")), 5*minute, hour)
+}
+
+func TestACooldownRunsFromTheRefusalOfASlowProbe(t *testing.T) {
+	r := newRig(t, config{})
+	r.outage(minute, refused)
+	a := r.startInTurn(keyOf("a"))
+	r.sleep(minute)
+	a.call(get(1), refused).end()
+	between(r, "wait", r.wait(keyOf("a")), 20*second, minute)
+}
+
+func TestATurnFromBeforeAnOutageIsNoFurtherProbe(t *testing.T) {
+	r := newRig(t, config{})
+	slow := r.start(keyOf("a"))
+	r.outage(hour, refused)
+	slow.end()
+	between(r, "wait", r.wait(keyOf("a")), 5*minute, hour)
+}
+
+func TestAnOlderKeyDoesNotUndoTheArrivalOfANewOne(t *testing.T) {
+	r := newRig(t, config{})
+	old := r.event(keyOf("a"))
+	r.outage(hour, refused)
+	r.event(keyOf("a"))
+	r.startEarly(old).ask(get(1))
+	between(r, "wait", r.wait(keyOf("a")), second, 5*second)
+}
+
+func TestCallsThatWaitInPlaceKeepARateInForce(t *testing.T) {
+	for _, c := range []struct {
+		reason string
+		trip   func(*rig)
+	}{
+		{"the upstream's", func(r *rig) { r.play("RRRRR") }},
+		{"a tenant's", func(r *rig) { r.openTenant("b") }},
+	} {
+		t.Run(c.reason, func(t *testing.T) {
+			r := newRig(t, config{})
+			c.trip(r)
+			r.run(keyOf("b"), served)
+			behindMany := upstream.Patience{Until: r.now.Add(5 * second), Ahead: 100}
+			equal(r, "a call behind many", outcomeOf(r.startEarly(keyOf("b")).Request(r.now, get(1), behindMany)), sent)
+			equal(r, "a call", r.startEarly(keyOf("b")).try(get(1)), waits)
+			r.sleep(2100 * ms)
+			equal(r, "still paced", r.spread(keyOf("b"), 1) > 0, true)
+		})
 	}
 }

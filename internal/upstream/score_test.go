@@ -119,6 +119,7 @@ func TestACutLowersTheRateToWhatWasServed(t *testing.T) {
 	r.play(strings.Repeat("S.", 30) + "RR")
 	between(r, "rate", r.rate(), 0.9, 1.3)
 	between(r, "the rest after the cut", r.wait(keyOf("a")), second, 2*second)
+	equal(r, "times that it has opened", r.status().Trips, 0)
 }
 
 func TestFalseAlarmsAreToleratedUpToAPoint(t *testing.T) {
@@ -175,6 +176,7 @@ func TestWorkThatBeganBeforeATripChangesNothing(t *testing.T) {
 	r.play("RRRRR..........")
 	slow[0].call(get(1), served).end()
 	equal(r, "state after a late success", r.state(), open)
+	equal(r, "what other replicas are told", r.u.News().Open, true)
 	for _, a := range slow[1:] {
 		a.call(get(1), refused).end()
 	}
@@ -232,4 +234,20 @@ func TestServedNewcomersRaiseTheRate(t *testing.T) {
 			equal(r, "the rate is raised", r.rate() > 2, c.raised)
 		})
 	}
+}
+
+func TestToleranceOutlastsALimit(t *testing.T) {
+	r := newRig(t, config{})
+	r.limitTo(1)
+	r.play(strings.Repeat("RS.S", 30))
+	r.sleep(100 * hour)
+	r.play("RSS")
+	between(r, "refusals that open it", r.refusalsToTrip(), 15, 17)
+}
+
+func TestARefusalThatNoTurnWasTakenForIsCheckedToo(t *testing.T) {
+	r := newRig(t, config{})
+	r.limitTo(1)
+	r.startEarly(unguarded("a")).Refused(r.now, 0, "429")
+	equal(r, "wait", r.wait(keyOf("a")), 0)
 }

@@ -53,7 +53,9 @@ func TestNoMoreRequestsAreInFlightThanSeatsHoweverTheyAreLent(t *testing.T) {
 	r := newRig(t, oneSeat)
 	around := r.send("a", do(), place{})
 	r.send("a", get(1), place{Unsure: true})
-	equal(r, "wait", r.ticketWait(r.ticket("a", get(2), place{Inside: around})), never)
+	r.ticket("a", get(3), place{}).End(false)
+	equal(r, "a request's wait, after another has given up", r.ticketWait(r.ticket("a", get(2), place{Inside: around})), never)
+	equal(r, "that of a call of Do", r.ticketWait(r.ticket("a", do(), place{Inside: around})), 0)
 }
 
 func TestAReconcileLeavesItsSeatWhenItEndsOrAGuardSeesItsCalls(t *testing.T) {

@@ -147,6 +147,7 @@ func TestACutIsNotMadeAgainForWorkThatBeganBeforeItsNews(t *testing.T) {
 	slow[1].call(get(1), refused).end()
 	slow[2].call(get(1), refused).end()
 	equal(r, "refusals that trip it", r.refusalsToTrip(), 2)
+	equal(r, "state", r.state(), limited)
 }
 
 func TestAnotherReplicasCutLowersTheToleranceHere(t *testing.T) {
@@ -156,4 +157,27 @@ func TestAnotherReplicasCutLowersTheToleranceHere(t *testing.T) {
 	r.adopt(news{QPS: 1, Horizon: hour})
 	between(r, "wait, although a refusal had left a turn", r.wait(keyOf("a")), ms, 2*second)
 	between(r, "refusals that trip it, which would otherwise be 14", r.refusalsToTrip(), 5, 11)
+}
+
+func TestReplicasResumeWithinSecondsHoweverLowTheRate(t *testing.T) {
+	r := newRig(t, config{})
+	r.adopt(news{Open: true, Until: r.now.Add(minute), QPS: 0.001})
+	between(r, "wait", r.wait(keyOf("a")), minute, minute+5*second)
+}
+
+func TestARateIsKeptThroughALongCooldown(t *testing.T) {
+	r := newRig(t, config{})
+	r.adopt(news{Open: true, Until: r.now.Add(hour), QPS: 1, Horizon: minute})
+	r.sleep(hour + 2*minute)
+	r.u.Expire(r.now, nil)
+	equal(r, "state", r.state(), limited)
+}
+
+func TestAnOutageRightAfterACutIsShared(t *testing.T) {
+	r := newRig(t, config{})
+	r.limitTo(1)
+	r.play("RR")
+	equal(r, "the cut has a rate", r.u.News().QPS > 0, true)
+	r.play("RR")
+	equal(r, "open", r.u.News().Open, true)
 }

@@ -55,6 +55,7 @@ func TestWhomASpentQuotaBinds(t *testing.T) {
 		{"the tenant if three do, since tokens rotate", threeTokens(spent), spender("a", 4), true},
 		{"but not another tenant", threeTokens(spent), spender("b", 4), false},
 		{"and only until one has plenty", append(threeTokens(spent), report{"a", 5, plenty}), spender("a", 4), false},
+		{"after which three have to again", append(threeTokens(spent), report{"a", 5, plenty}, report{"a", 6, spent}), spender("a", 4), false},
 		{"every tenant if three report one reset", threeTenants(spent), spender("d", 4), true},
 		{"not if their resets differ", append(threeTenants(spent)[:2], report{"c", 3, window(refused, 0, minute)}), spender("d", 4), false},
 		{"nor a tenant with an answer of its own", append([]report{{"d", 5, plenty}}, threeTenants(spent)...), spender("d", 4), false},
@@ -150,4 +151,20 @@ func TestNoTestTakesARequestThatAReconcileIsSavingUp(t *testing.T) {
 	}
 	r.sleep(90 * second)
 	equal(r, "wait", r.wait(changed(spender("a", 4))), 30*second)
+}
+
+func TestAnInferredQuotaBindsNobodyWhileObservingOrAfterItsReset(t *testing.T) {
+	r := newRig(t, config{})
+	r.hearAll(threeTokens(window(refused, 0, 2*second)))
+	about(r, "wait", r.wait(spender("a", 4)), 2*second)
+	r.configure(config{Observe: true})
+	equal(r, "wait while observing", r.wait(spender("a", 4)), 0)
+}
+
+func TestACredentialWhoseOwnWaitIsOverStillWaitsForItsTenant(t *testing.T) {
+	r := newRig(t, config{})
+	r.hear("a", getAs(9), window(refused, 0, second))
+	r.sleep(2 * second)
+	r.hearAll(threeTokens(window(refused, 0, hour)))
+	equal(r, "call", r.startEarly(keyOf("a")).try(optional(getAs(9))), heldBack)
 }
