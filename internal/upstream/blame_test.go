@@ -236,3 +236,18 @@ func TestATenantsTurnThatWasNotUsedGoesToItsNextKey(t *testing.T) {
 		})
 	}
 }
+
+func TestARefusalThatATripExplainsIsNotHeldAgainstAKey(t *testing.T) {
+	r, k := newRig(t, config{}), keyOf("a")
+	r.limitTo(1)
+	for range 3 {
+		a := r.start(k)
+		r.play("RRS")
+		a.call(get(1), refused).end()
+	}
+	r.limitTo(1)
+	r.play("RS.S")
+	r.run(k, refused)
+	r.play("SS")
+	between(r, "rate after its false alarm", r.rate(), 1.3, 1.6)
+}

@@ -191,3 +191,8 @@ func TestTheCallsOfAUsualReconcileAreThoseOfTheLatestThatWentWell(t *testing.T) 
 	r.start(keyOf("a"))
 	between(r, "wait", r.wait(keyOf("a")), 2950*ms, 3*second)
 }
+
+func TestTheTimeForAHugeBacklogDoesNotOverflow(t *testing.T) {
+	r := newRig(t, config{Limits: limits{QPS: 1e-7}})
+	between(r, "time", r.spread(keyOf("a"), 1_000_000), hour, never)
+}

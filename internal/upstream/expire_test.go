@@ -96,3 +96,13 @@ func TestAnUpstreamIsIdleOnlyIfForgettingItBreaksNoLimit(t *testing.T) {
 		})
 	}
 }
+
+func TestABreakerThatHasJustOpenedIsNotAbandoned(t *testing.T) {
+	r := newRig(t, config{})
+	r.play("RRRR")
+	slow := r.start(keyOf("a"))
+	r.sleep(hour)
+	slow.call(get(1), refused).end()
+	r.u.Expire(r.now, nil)
+	equal(r, "state", r.state(), open)
+}

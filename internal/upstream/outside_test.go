@@ -76,6 +76,7 @@ func TestACallWithNoContextRidesOnTheTurnOfAReconcile(t *testing.T) {
 		{"not one whose requests have their context", func(r *rig) { probe(r).ask(get(2)) }, get(1), false},
 		{"nor one whose call of Do is over", func(r *rig) { probe(r).call(do(), served) }, get(1), false},
 		{"nor one that was refused", func(r *rig) { probe(r).call(do(), refused) }, get(1), false},
+		{"nor one that makes a further call after a refusal", func(r *rig) { probe(r).call(do(), refused).ask(do()) }, get(1), false},
 		{"nor one that has ended", func(r *rig) {
 			probe(r).End(r.now, false)
 			r.start(keyOf("a"))
@@ -219,4 +220,26 @@ func TestCallsThatAreNotRidersAreCountedApart(t *testing.T) {
 	r.callOutside(do(), served)
 	a.answer(q, served)
 	equal(r, "calls", r.status().Calls, 2)
+}
+
+func TestARefusalThatNoReconcileLentItsTurnToCountsForNone(t *testing.T) {
+	r := newRig(t, config{})
+	own := get(1)
+	notRiding := r.outside(own).call(own, refused)
+	a := r.start(unguarded("a"))
+	r.callOutside(get(2), served)
+	notRiding.EndOutside(r.now, own)
+	a.end()
+	_, wasRefused := a.WasRefused()
+	equal(r, "refused", wasRefused, false)
+}
+
+func TestARefusalThatAReconcilerReturnsIsNotLeftForAnother(t *testing.T) {
+	r := newRig(t, config{})
+	one, other := r.start(unguarded("a")), r.start(unguarded("a"))
+	r.callOutside(get(1), refused)
+	one.AdoptRefusal(r.now, 0, "429")
+	other.end()
+	_, wasRefused := other.WasRefused()
+	equal(r, "the other was refused", wasRefused, false)
 }

@@ -156,6 +156,7 @@ func TestKeysWaitForEnoughOfABucketToFinish(t *testing.T) {
 		{"one large reconcile adds only one request", twoThenRefused, 1, 2 * minute},
 		{"it grows to what a reconcile needs, and no further", twoThenRefused, 5, 3 * minute},
 		{"the retries of one request need no more", []answer{bucket(refused, 0), bucket(refused, 0), bucket(refused, 0)}, 5, minute},
+		{"a request that follows a refused one counts", []answer{bucket(refused, 0), bucket(served, 0), bucket(refused, 0)}, 5, 3 * minute},
 		{"a reconcile that finished had enough", []answer{bucket(served, 1), bucket(served, 0)}, 5, minute},
 	} {
 		t.Run(c.reason, func(t *testing.T) {
@@ -338,4 +339,19 @@ func TestACallWaitsForTheAttemptsBeforeItIfTheResetIsNear(t *testing.T) {
 	r.hear("a", getAs(1), window(served, 1, 3*second))
 	r.start(spender("a", 1))
 	equal(r, "call", r.startEarly(keyOf("a")).try(getAs(1)), waits)
+}
+
+func TestRequestsThatAreFreeAddNothingToWhatAReconcileNeeds(t *testing.T) {
+	r := newRig(t, config{})
+	r.start(keyOf("a")).call(head(getAs(1)), bucket(served, 0)).call(getAs(1), bucket(refused, 0)).end()
+	equal(r, "wait", r.wait(spender("a", 1)), minute)
+}
+
+func TestAQuotaThatSaysNothingOfItsReturnHoldsNoKey(t *testing.T) {
+	r, bare := newRig(t, config{}), window(refused, 0, 0)
+	bare.Quotas[0].Exact, bare.Quotas[0].Limit = false, 1
+	r.hear("a", getAs(1), bare)
+	r.start(spender("a", 1))
+	equal(r, "wait", r.wait(spender("a", 1)), 0)
+	equal(r, "left", *r.status().QuotaRemaining, 0)
 }

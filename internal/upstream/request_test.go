@@ -107,10 +107,7 @@ func TestACallThatWasHeldBackIsHeldBackAgain(t *testing.T) {
 	r.run(k, retryAfter(hour))
 	a := r.start(k)
 	a.HeldBack(get(1))
-	a.HeldBack(optional(get(2)))
 	equal(r, "call", a.try(get(1)), heldBack)
-	_, needed := a.Used()
-	equal(r, "needed", needed, true)
 	equal(r, "failing after another call is served", a.call(get(3), served).Failing(), false)
 }
 
@@ -228,6 +225,7 @@ func TestWhenAnEventStartsAKeyBeforeItsTurn(t *testing.T) {
 		{"the probe is near", func(r *rig) { r.play("RRRRR") }, keyOf("a"), 0, false},
 		{"its turn at a rate is near", func(r *rig) { r.limitTo(1) }, keyOf("a"), 0, false},
 		{"many are ahead of it", func(r *rig) { r.limitTo(1) }, keyOf("a"), 100, true},
+		{"its turn is due, and many are ahead of it", func(r *rig) { r.limitTo(1); r.play("R") }, keyOf("a"), 100, true},
 		{"another has just called without a turn, as in a resync", func(r *rig) {
 			r.limitTo(0.01)
 			r.startEarly(keyOf("a")).call(get(1), served).end()
@@ -265,4 +263,20 @@ func TestAnAttemptIsOfTheKindOfAnyOfItsRequests(t *testing.T) {
 	use, needed := a.Used()
 	equal(r, "use", use, writer(spender("a", 7)).Use)
 	equal(r, "needed", needed, true)
+}
+
+func TestAnAttemptNeedsAnUpstreamThatHeldBackACallItCannotDoWithout(t *testing.T) {
+	r := newRig(t, config{})
+	a := r.start(keyOf("a"))
+	a.HeldBack(get(1))
+	a.HeldBack(optional(get(2)))
+	_, needed := a.Used()
+	equal(r, "needed", needed, true)
+}
+
+func TestAnUrgentKeysRetryWaitsForItsTurn(t *testing.T) {
+	r := newRig(t, config{})
+	r.limitTo(1)
+	r.play("R")
+	equal(r, "call", r.start(urgent(keyOf("a"))).call(get(1), refused).try(get(1)), waits)
 }

@@ -145,3 +145,23 @@ func TestAKeyNeedsOneRequestAboveAReserveHoweverFewOthersSpend(t *testing.T) {
 	r.u.Hear(r.now, "a", getAs(1), window(served, 50, hour))
 	equal(r, "wait", r.wait(spender("a", 1)), hour)
 }
+
+func TestATenantsLongerWaitForAReserveStands(t *testing.T) {
+	r := newRig(t, half)
+	r.hear("a", getAs(9), window(served, 90, hour))
+	r.hearAll(threeTokens(window(served, 50, hour)))
+	for _, tenant := range []string{"b", "c", "d"} {
+		r.hear(tenant, getAs(7), window(served, 50, minute))
+	}
+	about(r, "a request's wait", r.requestWait("a", getAs(9)), hour)
+	about(r, "a key's", r.wait(spender("a", 9)), hour)
+}
+
+func TestAnAnswerThatWasOvertakenDoesNotShowThatARequestIsFree(t *testing.T) {
+	r, q := newRig(t, half), head(getAs(1))
+	slow := r.start(keyOf("a"))
+	q.Sent = r.now
+	r.hear("a", head(getAs(1)), window(served, 40, hour))
+	slow.answer(q, window(served, 41, hour))
+	equal(r, "wait", r.requestWait("a", head(getAs(1))), hour)
+}

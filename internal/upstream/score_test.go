@@ -251,3 +251,15 @@ func TestARefusalThatNoTurnWasTakenForIsCheckedToo(t *testing.T) {
 	r.startEarly(unguarded("a")).Refused(r.now, 0, "429")
 	equal(r, "wait", r.wait(keyOf("a")), 0)
 }
+
+func TestKeysThatCameBeforeATripAreNoNewcomers(t *testing.T) {
+	r := newRig(t, config{})
+	r.play("R..........")
+	backlog := r.event(keyOf("a"))
+	r.refusalsToTrip()
+	r.play("S")
+	for range 3 {
+		r.start(backlog).call(get(1), served).end()
+	}
+	between(r, "rate", r.rate(), 2, 6)
+}

@@ -153,18 +153,26 @@ func TestNoTestTakesARequestThatAReconcileIsSavingUp(t *testing.T) {
 	equal(r, "wait", r.wait(changed(spender("a", 4))), 30*second)
 }
 
-func TestAnInferredQuotaBindsNobodyWhileObservingOrAfterItsReset(t *testing.T) {
+func TestAKeyThatIsNoTestLeavesTheTimeOfTheNextAlone(t *testing.T) {
 	r := newRig(t, config{})
-	r.hearAll(threeTokens(window(refused, 0, 2*second)))
-	about(r, "wait", r.wait(spender("a", 4)), 2*second)
-	r.configure(config{Observe: true})
-	equal(r, "wait while observing", r.wait(spender("a", 4)), 0)
+	earlier := r.start(spender("a", 9))
+	r.hearAll(threeTokens(window(refused, 0, hour)))
+	r.startInTurn(spender("a", 4))
+	earlier.end()
+	between(r, "wait", r.wait(spender("a", 5)), second, 10*second)
 }
 
-func TestACredentialWhoseOwnWaitIsOverStillWaitsForItsTenant(t *testing.T) {
-	r := newRig(t, config{})
-	r.hear("a", getAs(9), window(refused, 0, second))
-	r.sleep(2 * second)
+func TestATestGoesAheadOfNoQuotaThatIsBackSooner(t *testing.T) {
+	r := newRig(t, config{MaxRetryAfter: 2 * second})
 	r.hearAll(threeTokens(window(refused, 0, hour)))
-	equal(r, "call", r.startEarly(keyOf("a")).try(optional(getAs(9))), heldBack)
+	about(r, "wait", r.wait(spender("a", 4)), 2*second)
+}
+
+func TestAQuotaIsRefusingSinceItWasFirstSpent(t *testing.T) {
+	r := newRig(t, config{})
+	r.hear("a", getAs(1), window(refused, 0, hour))
+	since := r.now
+	r.sleep(minute)
+	r.hear("a", getAs(1), window(refused, 0, hour))
+	equal(r, "since", r.u.RefusingSince(r.now, spender("a", 1)), since)
 }

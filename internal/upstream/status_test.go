@@ -60,3 +60,16 @@ func TestAnyAnswerCountsAsTheLatest(t *testing.T) {
 		equal(r, "after "+script, r.u.Answered(), r.now)
 	}
 }
+
+func TestAnUpstreamIsUsedFromItsFirstRequest(t *testing.T) {
+	r := newRig(t, config{})
+	r.send("a", get(1), place{})
+	equal(r, "used", r.u.Used(), true)
+}
+
+func TestAnUpstreamIsNotHealthyBeforeItsQuotaIsBack(t *testing.T) {
+	r := newRig(t, config{})
+	r.play("RRRRRS")
+	r.hear("a", getAs(1), window(refused, 0, hour))
+	equal(r, "healthy in", r.until(r.u.HealthyAt()), hour)
+}
