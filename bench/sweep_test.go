@@ -22,6 +22,7 @@ const (
 	ninetiethRefusals = "p90-refusals/reconcile"
 	notDone           = "%-not-done"
 	harmless          = "%-harmless"
+	medianHarm        = "median-harm"
 	ninetiethHarm     = "p90-harm"
 	ninetyNinthHarm   = "p99-harm"
 )
@@ -42,6 +43,8 @@ var (
 		{"pollers", Pollers, 6, pace},
 		{"mix", Mix, 1, harm(ninetyNinthHarm, 0.99)},
 		{"latecomers", Latecomers, 3, harm(ninetiethHarm, 0.9)},
+		{"lifted", Lifted, 8, harm(medianHarm, 0.5)},
+		{"trickle", Trickle, 5, harm(ninetiethHarm, 0.9)},
 	}
 )
 
@@ -87,13 +90,21 @@ func (k kind) report(b *testing.B, setUps []setUp) {
 	}
 }
 
-// sampleBounds are wider than the targets, because a small sample strays from the whole sweep and its runs differ a little.
+// sampleBounds leave room for the little that the sample's runs differ, and not enough for the loss of a main rule.
+// Beside each kind are the rules whose loss it shows. They are not the targets: a small sample strays from the whole sweep.
 var sampleBounds = map[string]struct{ most, least sim.Figures }{
-	"limit":      {most: sim.Figures{medianTime: 1.35, ninetiethTime: 2.3, medianRefusals: 0.9}},
-	"tight":      {most: sim.Figures{medianTime: 1.3, ninetiethRefusals: 0.4}},
-	"pollers":    {most: sim.Figures{medianTime: 4, medianRefusals: 0.9}},
-	"mix":        {most: sim.Figures{ninetyNinthHarm: 60}, least: sim.Figures{harmless: 88}},
-	"latecomers": {most: sim.Figures{ninetiethHarm: 100}, least: sim.Figures{harmless: 30}},
+	"limit":   {most: sim.Figures{medianTime: 1.25, ninetiethTime: 1.75, medianRefusals: 0.55, notDone: 0}},
+	"pollers": {most: sim.Figures{medianTime: 2.2, medianRefusals: 0.55, notDone: 0}},
+	// The first and the second check of a refusal.
+	"tight": {most: sim.Figures{medianTime: 1.2, ninetiethRefusals: 0.14, notDone: 0}},
+	// A tenant's own scope, and turns for the oldest key.
+	"mix": {most: sim.Figures{ninetyNinthHarm: 2.5}, least: sim.Figures{harmless: 95}},
+	// The raise for newcomers, closer probes while many keys wait, and turns for the newest key.
+	"latecomers": {most: sim.Figures{ninetiethHarm: 2.4}, least: sim.Figures{harmless: 66}},
+	// The raise after a false alarm.
+	"lifted": {most: sim.Figures{medianHarm: 0.75}},
+	// The lower weight of a key that is refused again and again.
+	"trickle": {most: sim.Figures{ninetiethHarm: 3.8}},
 }
 
 // TestSweepSample guards the averages on a few draws.
