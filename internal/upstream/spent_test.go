@@ -176,3 +176,19 @@ func TestAQuotaIsRefusingSinceItWasFirstSpent(t *testing.T) {
 	r.hear("a", getAs(1), window(refused, 0, hour))
 	equal(r, "since", r.u.RefusingSince(r.now, spender("a", 1)), since)
 }
+
+func TestAnInferredQuotaBindsNobodyWhileObservingOrAfterItsReset(t *testing.T) {
+	r := newRig(t, config{})
+	r.hearAll(threeTokens(window(refused, 0, 2*second)))
+	about(r, "wait", r.wait(spender("a", 4)), 2*second)
+	r.configure(config{Observe: true})
+	equal(r, "wait while observing", r.wait(spender("a", 4)), 0)
+}
+
+func TestACredentialWhoseOwnWaitIsOverStillWaitsForItsTenant(t *testing.T) {
+	r := newRig(t, config{})
+	r.hear("a", getAs(9), window(refused, 0, second))
+	r.sleep(2 * second)
+	r.hearAll(threeTokens(window(refused, 0, hour)))
+	equal(r, "call", r.startEarly(keyOf("a")).try(optional(getAs(9))), heldBack)
+}
