@@ -41,9 +41,10 @@ type Attempt struct {
 	started  time.Time
 	memory   // of the key's earlier attempts
 
-	wait     *wait // nil unless it has had to wait
-	visits   []visit
-	waitsFor *host // while one of its calls waits in place
+	wait         *wait // nil unless it has had to wait
+	visits       []visit
+	waitingCalls int   // that wait in place now
+	waitsFor     *host // that the latest of them waits for
 }
 
 type state uint8

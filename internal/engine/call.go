@@ -47,6 +47,9 @@ func (e *Engine) Begin(ctx context.Context, name string, r upstream.Request) (*C
 	if err := ctx.Err(); errors.Is(err, context.Canceled) {
 		return c, err // the caller no longer wants it
 	}
+	if c.attempt != nil {
+		c.attempt.observing = false // observing has ended since it started, and its key must not be lost
+	}
 	c.permit.HeldBack(&c.request)
 	c.fail(now, upstream.Answer{})
 	return c, &breaker.RefusedError{Upstream: c.blamed.name}

@@ -34,7 +34,8 @@ type Engine struct {
 	startAlarm  alarm
 	controllers []*controller
 	hosts       map[string]*host
-	byUse       list.List // of the hosts, least recently used first
+	byUse       list.List     // of the hosts, least recently used first
+	stopped     chan struct{} // closed and replaced when the last queue shuts down, to end the waits of calls with no context
 	orphans     []orphan
 	claims      []claim // the latest result of Attempt.expected
 	unused      unusedSettings
@@ -45,7 +46,7 @@ type Engine struct {
 
 // New returns an engine. onChange may be nil.
 func New(s *Settings, log logr.Logger, m *metrics.Metrics, onChange func(status.Upstream)) *Engine {
-	e := &Engine{Log: log, Metrics: m, onChange: onChange, hosts: map[string]*host{}}
+	e := &Engine{Log: log, Metrics: m, onChange: onChange, hosts: map[string]*host{}, stopped: make(chan struct{})}
 	e.leaks.Log = log
 	e.Seed(rand.Uint64())
 	e.Configure(s)

@@ -135,8 +135,6 @@ func (a *Attempt) guess(now time.Time, h *host, kind upstream.Kind, r run) claim
 	case r.broken.After(since):
 		// Calls that are held back end at once, and would soon restore the guess for keys that it is wrong about.
 		c.guessEnds = now
-	case a.afterLull && !h.Open(&c.who):
-		c.guessEnds = now // a spent quota has no probes, so the first key of each new batch tests the guess
 	default:
 		c.guessEnds = upstream.Later(since.Add(guessFor), a.arrived.Add(probesFor))
 	}

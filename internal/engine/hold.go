@@ -70,12 +70,15 @@ func (a *Attempt) askForTurn(now time.Time, c *claim) (at time.Time, blocked boo
 	h.Arrive(now, who)
 
 	wokenBy := a.wokenBy()
-	// Turns at two upstreams seldom come at the same instant, so a key changes lines for a learned rate only once.
+	// Turns at two upstreams seldom come at the same instant, so a key changes lines only once, unless a limit counts its start.
 	if wokenBy != nil && wokenBy != h.line && a.wait.place.moved && h.RefusingSince(now, who).IsZero() {
+		if who.Guarded && !who.Counted {
+			return now, false
+		}
 		who.Urgent = true // which skips what was learned, and nothing else
 	}
 	at = h.TurnAt(now, who)
-	hasRival := wokenBy == nil && h.line.hasRival(now, a.c, who)
+	hasRival := a.c.hasQueue && wokenBy == nil && h.line.hasRival(now, a.c, who)
 	if !at.After(now) && !hasRival {
 		return at, false
 	}
@@ -83,7 +86,10 @@ func (a *Attempt) askForTurn(now time.Time, c *claim) (at time.Time, blocked boo
 	if !a.c.hasQueue { // with no line, an event gives a key no place in front
 		ahead = h.report.Waiting
 	}
-	c.early = a.trigger != byDefault && !tooSoon && h.MayStartEarly(now, who, ahead)
+	// The first key of a new batch tests a guess, as a probe would at an open breaker.
+	testsGuess := a.afterLull && who.Guessed && a.named == "" && !h.Open(who)
+	mayNotCall := a.trigger != byDefault || testsGuess
+	c.early = mayNotCall && !tooSoon && h.MayStartEarly(now, who, ahead)
 	return at, !c.early
 }
 

@@ -53,7 +53,10 @@ func (h *host) see(c *controller, s sight) {
 // dispatch has to be called after any change that concerns a tenant. It wakes the calls and keys that
 // can go now, expires old state, and sets the alarm for its next run.
 func (h *host) dispatch(now time.Time, tenant string) {
-	// Work that has started goes before the keys in line.
+	// Work that has started goes before the keys in line, unless the line is owed a turn.
+	if h.line != nil && h.line.owed {
+		h.line.dispatch(now, tenant)
+	}
 	again := upstream.Earlier(h.pauses.serve(now), h.sends.serve(now))
 	again = upstream.Earlier(again, h.turns.serve(now))
 	again = upstream.Earlier(again, h.line.dispatch(now, tenant))
@@ -64,6 +67,23 @@ func (h *host) dispatch(now time.Time, tenant string) {
 		h.alarm.set(h.e, again, h.dispatcher(""))
 	}
 	h.announce(now)
+}
+
+// sharingWithLine wraps the try of a waiter that is no part of a running reconcile, so that it takes only every
+// other turn while keys are in line.
+func (h *host) sharingWithLine(try func(time.Time) upstream.Wait) func(time.Time) upstream.Wait {
+	return func(now time.Time) upstream.Wait {
+		l := h.line
+		if l == nil {
+			return try(now)
+		}
+		if l.reserved.After(now) {
+			return upstream.Wait{Until: l.reserved}
+		}
+		wait := try(now)
+		l.owed = l.owed || !wait.Until.After(now)
+		return wait
+	}
 }
 
 func (h *host) dispatcher(tenant string) func(time.Time) {

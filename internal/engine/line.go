@@ -31,6 +31,9 @@ type line struct {
 	count      uint64 // numbers places and rounds
 	oldestNext bool
 	wokeAt     time.Time // when it woke a key that has not come yet
+
+	owed     bool      // whether a waiter that is in no line has had the last turn
+	reserved time.Time // until when such waiters leave the next to the key that has been woken
 }
 
 func newLine(h *host) *line {
@@ -156,7 +159,7 @@ func (l *line) dispatch(now time.Time, tenant string) (again time.Time) {
 			l.wake(now, p, fromOldest)
 			return now.Add(lateKey)
 		case wait.Everyone:
-			return wait.Until
+			return upstream.Earlier(wait.Until, l.dispatchUrgent(now))
 		case wait.Until.Equal(upstream.Never):
 			l.putToSleep(p.flow, now.Add(unknownWait))
 		default:
@@ -171,16 +174,29 @@ func (l *line) dispatch(now time.Time, tenant string) (again time.Time) {
 
 // next returns the key whose turn is next, of the flows that are awake.
 func (l *line) next() (_ *place, fromOldest bool) {
-	if p := l.newestOf(urgentKeys); p != nil {
-		return p, !l.oldestNext // so that the same end is next afterwards
-	}
 	if p := l.newestKey(); p != nil && !l.oldestNext {
 		return p, false
 	}
 	return l.rotation.first().oldest.first(), true
 }
 
+// dispatchUrgent wakes an urgent key while all others wait for a learned rate or a probe, and returns when to ask again.
+func (l *line) dispatchUrgent(now time.Time) time.Time {
+	p := l.newestOf(urgentKeys)
+	if p == nil {
+		return upstream.Never
+	}
+	if at := l.host.Await(now, p.flow.id.lane).Until; at.After(now) {
+		return at
+	}
+	l.wake(now, p, false)
+	return now.Add(lateKey)
+}
+
 func (l *line) newestKey() *place {
+	if p := l.newestOf(urgentKeys); p != nil {
+		return p
+	}
 	unrefused, refused := l.newestOf(unrefusedKeys), l.newestOf(refusedKeys)
 	switch {
 	case refused == nil, l.host.Checking():
@@ -204,6 +220,9 @@ func (l *line) wake(now time.Time, p *place, fromOldest bool) {
 	p.woken, p.fromOldest, p.round = true, fromOldest, p.flow.round
 	p.flow.round = l.number()
 	l.oldestNext, l.wokeAt = !fromOldest, now
+	if l.owed {
+		l.owed, l.reserved = false, now.Add(lateKey)
+	}
 	p.attempt.requeue()
 }
 
@@ -212,7 +231,8 @@ func (p *place) acknowledge(now time.Time, l *line) {
 	if p.attempt.state == running {
 		l.oldestNext = !p.fromOldest
 	}
-	p.woken, l.wokeAt = false, time.Time{}
+	p.woken = false
+	l.wokeAt, l.reserved = time.Time{}, time.Time{}
 	l.host.dispatch(now, p.attempt.tenant)
 }
 

@@ -41,12 +41,16 @@ func (a *Attempt) awaitNearTurn(ctx context.Context, now time.Time, h *hold) (*h
 	var claims []claim
 	for h != nil && h.reason == reasonUpstream && now.Before(giveUp) {
 		host, who := h.host, h.who
-		if at := upstream.Ahead(now, host.TurnAt(now, &who)); at.After(giveUp) || host.line.hasRival(now, a.c, &who) {
+		if at := upstream.Ahead(now, host.TurnAt(now, &who)); at.After(giveUp) {
 			break
 		}
-		hasTurn := e.await(ctx, a.c.closed, giveUp.Sub(now), &host.turns, host.dispatcher(a.tenant), func(now time.Time) upstream.Wait {
-			return upstream.Wait{Until: upstream.Later(host.Await(now, host.Lane(now, &who)).Until, host.TurnAt(now, &who))}
-		})
+		hasTurn := e.await(ctx, a.c.closed, giveUp.Sub(now), &host.turns, host.dispatcher(a.tenant), host.sharingWithLine(func(now time.Time) upstream.Wait {
+			at := upstream.Later(host.Await(now, host.Lane(now, &who)).Until, host.TurnAt(now, &who))
+			if !at.After(now) && host.line != nil {
+				host.line.wokeAt = now // so that the line wakes no key for the same turn
+			}
+			return upstream.Wait{Until: at}
+		}))
 		now = e.now()
 		if h, claims = a.obstacle(now); !hasTurn {
 			break

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -151,6 +152,10 @@ func (g *Gate[K]) Close() {
 		}
 	}
 	g.memories.Clear()
+	if !slices.ContainsFunc(g.e.controllers, func(c *controller) bool { return c.hasQueue && !isClosed(c.closed) }) {
+		close(g.e.stopped)
+		g.e.stopped = make(chan struct{})
+	}
 	if g.running.len == 0 {
 		g.unregister()
 	}

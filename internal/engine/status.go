@@ -117,7 +117,10 @@ func (a *Attempt) stalledBy() *host {
 	if v := a.cause(); v != nil {
 		return v.host
 	}
-	return a.waitsFor
+	if a.waitingCalls > 0 {
+		return a.waitsFor
+	}
+	return nil
 }
 
 // until estimates the time of a waiting key's next try, which is zero if that is now.

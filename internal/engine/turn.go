@@ -21,10 +21,13 @@ func (c *Call) budget(share float64, otherwise time.Duration) time.Duration {
 
 // await waits in one of an upstream's lists, and shows that in the status.
 func (c *Call) await(h *host, l *waitList, most time.Duration, try func(time.Time) upstream.Wait) bool {
-	var shutdown chan struct{}
+	shutdown := h.e.stopped
 	if a := c.attempt; a != nil {
 		shutdown, a.delayed, a.waitsFor = a.c.closed, true, h
-		defer func() { a.waitsFor = nil }()
+		a.waitingCalls++
+		defer func() { a.waitingCalls-- }()
+	} else if !c.permit.Rides() {
+		try = h.sharingWithLine(try)
 	}
 	return h.e.await(c, shutdown, most, l, h.dispatcher(c.tenant), try)
 }
@@ -68,7 +71,7 @@ func (c *Call) awaitLimits() bool {
 	if c.ticket.Delay(now, h.sends.Len()) > budget {
 		return false
 	}
-	if c.attempt != nil { // other callers must not keep every key from starting
+	if c.permit.HoldsUpStarts() {
 		c.ticket.Queue(now)
 	}
 	return c.await(h, &h.sends, budget, c.tryLimits)

@@ -80,16 +80,18 @@ func (u *Upstream) tenantAt(now time.Time, l Lane, beside int) time.Time {
 	return Later(at, u.tenants[l.tenant()].turnAt(now, u.tenantInLine[l.tenant()]+beside))
 }
 
-// Join counts a key that begins to wait for a turn, and Leave one that has stopped.
-func (u *Upstream) Join(l Lane) {
-	u.inLine++
-	Count(u.tenantInLine, l.tenant(), 1)
-}
+// Join counts a key that begins to wait for a turn.
+func (u *Upstream) Join(l Lane) { u.countInLine(l, 1) }
 
 // Leave undoes Join.
-func (u *Upstream) Leave(l Lane) {
-	u.inLine--
-	Count(u.tenantInLine, l.tenant(), -1)
+func (u *Upstream) Leave(l Lane) { u.countInLine(l, -1) }
+
+func (u *Upstream) countInLine(l Lane, change int) {
+	u.inLine += change
+	Count(u.tenantInLine, l.tenant(), change)
+	if !l.flags.guarded {
+		u.unguardedInLine += change
+	}
 }
 
 // Admit starts a key with a turn. The caller has asked TurnAt at every upstream that the key uses, so
@@ -106,23 +108,33 @@ func (u *Upstream) Admit(now time.Time, who *Who) *Permit {
 func (u *Upstream) AdmitEarly(who *Who) *Permit {
 	p := u.Enter(who)
 	p.early = true
+	u.early++
 	return p
 }
 
-// MayStartEarly reports whether a key that has had an event may start although its turn has not come.
-// The object may have been deleted or mended, and if not, a guard holds its call back.
+// MayStartEarly reports whether a key that may not need the upstream at all, such as one that has been deleted,
+// may start although its turn has not come. If it does call, a guard deals with that. ahead is the number of keys before it.
 func (u *Upstream) MayStartEarly(now time.Time, who *Who, ahead int) bool {
-	declaredOnly := *who
-	declaredOnly.Urgent = true
-	if !who.Guarded || u.TurnAt(now, &declaredOnly).After(now) {
+	if !who.Guarded {
 		return false
 	}
 	farOff := Later(now, u.TurnAt(now, who)).Sub(now)+u.Spread(now, u.Lane(now, who), ahead) > MaxWait
-	if !u.RefusingSince(now, who).IsZero() {
-		return farOff || who.History.doesWithout()
+	// A resync gives every key an event. Once one has called in vain, the others wait for their turns.
+	inResync := now.Sub(u.overrun) < MaxWait
+	declaredOnly := *who
+	declaredOnly.Urgent = true
+	switch {
+	case u.TurnAt(now, &declaredOnly).After(now):
+		// Its call would wait in place for as long as the limit says, so only one worker of several is risked.
+		return farOff && who.Workers > 1 && u.early == 0
+	case u.RefusingSince(now, who).IsZero():
+		return farOff && !inResync
+	case who.History.doesWithout():
+		return true
+	case u.Open(who):
+		return farOff && !inResync
 	}
-	// A resync gives every key an event. At a learned rate their calls would be sent, and undo the pacing.
-	return farOff && now.Sub(u.overrun) >= MaxWait
+	return farOff // a spent quota has no turns to wait for
 }
 
 // RefusingSince returns since when the upstream is known to refuse a key's calls, or zero if it is not:

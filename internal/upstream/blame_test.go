@@ -204,13 +204,13 @@ func TestTheFalseAlarmOfAKeyThatIsAlwaysRefusedRaisesTheRateOnlyALittle(t *testi
 	between(r, "rate", r.rate(), 0.98, 1.1)
 }
 
-func TestATenantsRefusalsDoNotPutOffTheProbesOfOthers(t *testing.T) {
+func TestATenantsRefusalPutsOffTheProbesOfOthersOnlyByTheLeastCooldown(t *testing.T) {
 	r := newRig(t, config{})
 	r.openTenant("bad")
 	r.refusalsToTrip()
 	r.play(".")
 	r.start(urgent(keyOf("bad"))).call(get(1), refused).end()
-	equal(r, "wait", r.wait(keyOf("a")), 0)
+	equal(r, "wait", r.wait(keyOf("a")), 250*ms)
 }
 
 func TestATenantsTurnThatWasNotUsedGoesToItsNextKey(t *testing.T) {

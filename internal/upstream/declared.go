@@ -29,7 +29,7 @@ type ceiling struct {
 	qps         float64
 	requests    pacing.Rate
 	last        *Ticket   // the latest that was charged, while it is in flight
-	queued      int       // the requests of reconciles that wait
+	queued      int       // the requests that wait, of those that HoldsUpStarts
 	queuedSince time.Time // when there last were none
 	// starts spaces the keys whose calls are guarded, at the rate divided by the calls of a usual reconcile.
 	// It enforces nothing, and only keeps their waits in place short.
@@ -89,7 +89,6 @@ type Ticket struct {
 
 	queuedAt []*ceiling // while it waits
 	seat     seat
-	lent     bool // whether work inside it has its seat
 	counted  bool // whether a request inside it has been charged in its place
 	charged  bool
 	spends   Kind // the quota that it is in flight to, under a reserve
@@ -99,7 +98,7 @@ type Ticket struct {
 // A Place says what other work at the same upstream a call is part of. The same request must not be
 // counted twice, and must not wait for a seat that its own caller has.
 type Place struct {
-	Inside *Ticket // the call of Do or the reconcile around it, if its context shows one
+	Inside *Ticket // the call or the reconcile around it, if its context shows one
 	Unsure bool    // whether it has no reconcile's context, and so may be inside anything
 }
 
@@ -111,6 +110,9 @@ func (u *Upstream) Ticket(now time.Time, tenant string, r *Request, place Place)
 		around = last
 	}
 	around.refund(now)
+	if place.Inside != nil {
+		place.Inside.End(true)
+	}
 	return t
 }
 
@@ -230,6 +232,14 @@ func (u *Upstream) startAt(now time.Time, c *ceiling, guarded bool) time.Time {
 	if whole && outnumberSeats && now.Sub(c.queuedSince) > time.Second {
 		return Never
 	}
+	// A key with no guard needs the rate to be free, which it never is while a request is always waiting for it.
+	switch {
+	case u.unguardedInLine == 0 || c.qps == 0:
+	case c.queued > 0:
+		return now.Add(time.Second)
+	default:
+		return Later(c.starts.ReadyAt(now), c.requests.ReadyAt(now))
+	}
 	return c.starts.ReadyAt(now)
 }
 
@@ -247,6 +257,16 @@ func (p *Permit) chargeStart(now time.Time) {
 
 // Start returns the ticket of the attempt's start, or nil if a guard sees its calls.
 func (p *Permit) Start() *Ticket { return p.start }
+
+// HoldsUpStarts reports whether the permit's requests go before new keys when they pile up, so that its reconcile
+// can finish. Neither other callers nor one reconcile of very many calls may keep every key from starting.
+func (p *Permit) HoldsUpStarts() bool {
+	const few = 8
+	if p.who.Outside {
+		return p.Rides()
+	}
+	return float64(p.calls) < max(few, 2*p.u.usual.calls)
+}
 
 // seeCalls takes back the charge of a start, now that a guard turns out to see the requests themselves.
 func (p *Permit) seeCalls(now time.Time) {

@@ -94,11 +94,8 @@ func (p *Permit) Retry(now time.Time, succeeded bool) *History {
 
 // BackoffAt returns the end of the key's own backoff and Retry-After.
 func (h *History) BackoffAt() time.Time {
-	switch {
-	case h == nil:
+	if h == nil || h.of == nil {
 		return time.Time{}
-	case h.of == nil:
-		return h.ends
 	}
 	return Later(h.ends, h.told.until(&h.of.config))
 }
@@ -132,7 +129,12 @@ func (h *History) StartedByEvent() {
 }
 
 // BackoffOnly returns what is kept of a History over a run that may have skipped its work.
-func (h *History) BackoffOnly() *History { return &History{backoff: h.backoff} }
+func (h *History) BackoffOnly() *History {
+	if h == nil {
+		return nil
+	}
+	return &History{backoff: backoff{tries: h.tries, first: h.first}}
+}
 
 // Unrefused reports whether the key has not been refused since its event.
 func (h *History) Unrefused() bool { return h == nil || h.sinceEvent == 0 }

@@ -102,7 +102,7 @@ func TestAnotherUpstreamKeepsAKeysBackoffButNotItsRetryAfter(t *testing.T) {
 	for range 5 {
 		r.run(k, retryAfter(hour))
 	}
-	between(r, "backoff alone", r.until(k.History.BackoffOnly().BackoffAt()), 200*ms, second)
+	equal(r, "wait after a run that may have skipped its work", r.until(k.History.BackoffOnly().BackoffAt()), 0)
 	equal(r, "the same request at the other", other.start(k).try(get(1)), sent)
 	other.run(k, refused)
 	between(r, "backoff", other.backoff(k), 400*ms, 2*second)

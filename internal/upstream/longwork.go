@@ -36,7 +36,9 @@ func (w *usualWork) add(now time.Time, calls, counted int) {
 	const weight = 0.2 // of one reconcile in the average
 	w.count++
 	share := max(weight, 1/float64(w.count))
-	w.calls += share * (float64(calls) - w.calls)
+	// One very large reconcile must not space out all the small ones that follow.
+	const outlier = 8
+	w.calls += share * (min(float64(calls), outlier*w.calls) - w.calls)
 	w.counted += share * (float64(max(counted, 1)) - w.counted)
 	w.last, w.gaveUp = now, time.Time{}
 }

@@ -58,7 +58,7 @@ func (p *Permit) EndOutside(now time.Time, r *Request) {
 		u.riderRefusals++
 	}
 	switch {
-	case !r.HTTP: // calls of Do cannot be told apart
+	case !r.Identical: // nothing says that the next call of Do, or the next write, is the same
 	case p.refused:
 		u.refusedOutside.Set(now, r.ID, p.history)
 	case p.calls > 0:
@@ -66,6 +66,9 @@ func (p *Permit) EndOutside(now time.Time, r *Request) {
 	}
 	p.End(now, false)
 }
+
+// Rides reports whether a call with no context is taken to be part of a reconcile.
+func (p *Permit) Rides() bool { return p.state == rides }
 
 // setLending starts or stops the lending of the permit's turn.
 func (p *Permit) setLending(lends bool) {

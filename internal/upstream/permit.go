@@ -14,7 +14,7 @@ type Permit struct {
 	u       *Upstream
 	who     Who
 	history History // the key's, as this attempt has changed it
-	early   bool    // whether an event started it without a turn
+	early   bool    // whether it started without a turn
 
 	state  turnState
 	turn   turn
@@ -216,6 +216,9 @@ func (p *Permit) End(now time.Time, completed bool) (unused bool) {
 	unused = p.report(now, completed)
 	p.ended = true
 	p.u.permits--
+	if p.early {
+		p.u.early--
+	}
 	p.setLending(false)
 	p.stopSpending()
 	p.endStart()

@@ -90,7 +90,8 @@ type tenantQuota struct {
 type commonQuota struct {
 	sharedQuota[string]
 	enforcement
-	shapes int // that have been seen to spend it
+	sharers []string // the first few tenants that have reported its present reset
+	shapes  int      // that have been seen to spend it
 }
 
 // Some services announce a quota and do not enforce it.
@@ -107,12 +108,19 @@ func (s *sharedQuota[K]) binds() bool { return len(s.reporters) >= several }
 func (s *sharedQuota[K]) report(by K, credential uint64, q quota) {
 	q.lowSince = since(s.lowSince, q.lowSince)
 	s.quota, s.credential = q, credential
-	switch {
-	case q.lowSince.IsZero():
+	if q.lowSince.IsZero() {
 		s.reporters = s.reporters[:0]
-	case !s.binds() && !slices.Contains(s.reporters, by):
-		s.reporters = append(s.reporters, by)
+	} else {
+		s.reporters = addFew(s.reporters, by)
 	}
+}
+
+// addFew adds to a set, which need not count past several.
+func addFew[K comparable](set []K, member K) []K {
+	if len(set) >= several || slices.Contains(set, member) {
+		return set
+	}
+	return append(set, member)
 }
 
 // since carries the start of a shortage over to the next answer that shows one.
@@ -231,8 +239,10 @@ func (u *Upstream) Hear(now time.Time, tenant string, r *Request, a Answer) {
 	*entry(u.byCredential, ofAny) = before.next(now, r, a.Quotas[0])
 	ofTenant.report(r.Credential, r.Credential, q)
 	if !common.sameWindow(&q) {
-		common.reporters, common.lowSince = nil, time.Time{}
+		common.reporters, common.sharers, common.lowSince = nil, nil, time.Time{}
 	}
+	common.sharers = addFew(common.sharers, tenant)
+	q.remaining = common.next(now, r, a.Quotas[0]).remaining
 	common.report(tenant, r.Credential, q)
 }
 

@@ -57,11 +57,12 @@ func (p *Permit) Request(now time.Time, r *Request, patience Patience) Verdict {
 		u.arrive(now, p.who.tenant(p.use), p.who.Arrived)
 	}
 	if at := p.readyAt(now, r); at.After(now) && !u.config.Observe {
-		if verdict := p.delay(now, r, at, patience); verdict != (Verdict{}) {
-			return verdict
-		}
-		if p.early {
+		verdict := p.delay(now, r, at, patience)
+		if p.early && verdict.WaitUntil.IsZero() {
 			u.overrun = now
+		}
+		if verdict != (Verdict{}) {
+			return verdict
 		}
 	}
 	if needsTurn {

@@ -213,6 +213,10 @@ func TestWithNoGuardTheResultSaysHowItWent(t *testing.T) {
 
 func TestWhenAnEventStartsAKeyBeforeItsTurn(t *testing.T) {
 	longOutage := func(r *rig) { r.outage(hour, refused) }
+	underSlowCeiling := func(r *rig) {
+		r.configure(config{Limits: limits{QPS: 0.01}})
+		r.play("S")
+	}
 	for _, c := range []struct {
 		reason string
 		before func(*rig)
@@ -230,9 +234,15 @@ func TestWhenAnEventStartsAKeyBeforeItsTurn(t *testing.T) {
 			r.limitTo(0.01)
 			r.startEarly(keyOf("a")).call(get(1), served).end()
 		}, keyOf("a"), 0, false},
-		{"a declared limit binds it", func(r *rig) {
-			r.configure(config{Limits: limits{QPS: 0.01}})
-			r.play("S")
+		{"one worker is risked on a declared limit", underSlowCeiling, keyOf("a"), 0, true},
+		{"but not a second", func(r *rig) {
+			underSlowCeiling(r)
+			r.startEarly(keyOf("b"))
+		}, keyOf("a"), 0, false},
+		{"nor the only one", underSlowCeiling, &key{Tenant: "a", Guarded: true, Workers: 1}, 0, false},
+		{"another has just been held back in an outage, as in a resync", func(r *rig) {
+			longOutage(r)
+			r.startEarly(keyOf("a")).try(get(1))
 		}, keyOf("a"), 0, false},
 	} {
 		t.Run(c.reason, func(t *testing.T) {

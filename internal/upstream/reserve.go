@@ -27,7 +27,8 @@ func (u *Upstream) reservedAt(q *quota, w wanted) time.Time {
 	return q.leftAt(needed, w.underWay)
 }
 
-// ownForReserve returns the latest answer to a credential, or else to the tenant, whose tokens may rotate.
+// ownForReserve returns the latest answer to a credential, or else to the tenant, whose tokens may rotate,
+// or else to any of several tenants that have one reset between them.
 func (u *Upstream) ownForReserve(a account, credential uint64) *quota {
 	if u.config.Reserve == 0 {
 		return nil
@@ -36,6 +37,9 @@ func (u *Upstream) ownForReserve(a account, credential uint64) *quota {
 		return q
 	}
 	if q := u.byTenant[a]; q != nil {
+		return &q.quota
+	}
+	if q := u.byName[a.name]; q != nil && len(q.sharers) >= several {
 		return &q.quota
 	}
 	return nil

@@ -132,11 +132,8 @@ func (s *scope) refuse(now time.Time, r refusal) (tripped bool) {
 		s.newcomers = Never
 	}
 	s.giveBack(r.turn)
-	if r.weight == 0 {
-		return false
-	}
 	s.refusedAt = now
-	if !s.lastTrip.precedes(r.turn) {
+	if r.weight == 0 || !s.lastTrip.precedes(r.turn) {
 		return false
 	}
 	s.score += r.weight

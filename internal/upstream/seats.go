@@ -3,7 +3,8 @@ package upstream
 // This file has max-in-flight.
 //
 // Each ticket has a seat while it is in flight. A call of Do, or a reconcile that no guard sees, may have requests
-// inside it. It lends its seat to one of them at a time, so the two count once and cannot wait for each other.
+// inside it, and the two must neither count twice nor wait for each other. It gives up its seat once it is seen
+// to have one. A request with no context cannot show where it is, so it may use the seat of any such work.
 
 type seats struct {
 	taken    int
@@ -17,7 +18,6 @@ type seat int
 const (
 	noSeat seat = iota
 	ownSeat
-	lentSeat    // that of the work around it
 	assumedSeat // that of some work which may be around it
 )
 
@@ -37,7 +37,6 @@ func (t *Ticket) mayBeInside(other *Ticket) bool {
 // findSeat returns the seat that the ticket can have now.
 func (t *Ticket) findSeat() seat {
 	s, most := &t.u.seats, t.u.config.MaxInFlight
-	around := t.place.Inside
 	lenders := s.reconciles
 	if t.isHTTP() {
 		lenders += s.calls
@@ -45,8 +44,6 @@ func (t *Ticket) findSeat() seat {
 	switch {
 	case t.isHTTP() && most > 0 && s.requests >= most:
 		return noSeat
-	case around != nil && around.charged && !around.lent:
-		return lentSeat
 	case s.free(most):
 		return ownSeat
 	case t.place.Unsure && s.assumed < lenders:
@@ -73,8 +70,6 @@ func (t *Ticket) countSeat(change int) {
 	switch t.seat {
 	case ownSeat:
 		s.taken += change
-	case lentSeat:
-		t.place.Inside.lent = change > 0
 	case assumedSeat:
 		s.assumed += change
 	}

@@ -33,8 +33,8 @@ func TestWhoGetsASeatWhenTheOnlyOneIsTaken(t *testing.T) {
 			taken := c.taken(r)
 			in := c.place(taken)
 			gets := func() bool { return r.ticketWait(r.ticket("a", c.call, in)) == 0 }
-			equal(r, "it gets one", gets(), c.gets)
 			equal(r, "wait of a key with no guard", r.wait(unguarded("b")), never)
+			equal(r, "it gets one", gets(), c.gets)
 			equal(r, "wait of a key whose calls wait for themselves", r.wait(keyOf("b")), 0)
 			first := r.send("a", c.call, in)
 			equal(r, "a second gets one too", gets(), false)

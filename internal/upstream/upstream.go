@@ -40,12 +40,14 @@ type Upstream struct {
 	trips   uint64
 	retried bool // whether a client has retried a refused request by itself
 
-	inLine       int // keys that wait for a turn
-	tenantInLine map[tenantID]int
-	overrun      time.Time // when a key that an event started last called without a turn
-	loosened     uint64    // counts the changes that may shorten the wait of any tenant
+	inLine          int // keys that wait for a turn
+	unguardedInLine int
+	tenantInLine    map[tenantID]int
+	overrun         time.Time // when a key that an event started last called without a turn
+	loosened        uint64    // counts the changes that may shorten the wait of any tenant
 
 	permits int    // under way
+	early   int    // those of them that started without a turn
 	realm   uint64 // the Path of the requests for a token, as the latest 401 named it
 	outside
 	usual usualWork
