@@ -37,7 +37,8 @@ func describe(req *http.Request) (r upstream.Request) {
 
 	// Two writes with one URL can differ in their bodies, so only a read is known to be the same.
 	r.Identical = isRead && !hasBody(req)
-	r.Resendable = isIdempotent(req, r.Write) && (!hasBody(req) || req.GetBody != nil)
+	canRewind := !hasBody(req) || req.GetBody != nil
+	r.Resendable = canRewind && isIdempotent(req, r.Write)
 	return r
 }
 

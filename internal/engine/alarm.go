@@ -13,7 +13,8 @@ type alarm struct {
 }
 
 func (a *alarm) set(e *Engine, at time.Time, ring func(now time.Time)) {
-	if !at.Before(upstream.Never) || a.timer != nil && !at.Before(a.at) {
+	ringsSooner := a.timer != nil && !at.Before(a.at)
+	if ringsSooner || !at.Before(upstream.Never) {
 		return
 	}
 	a.stop()

@@ -103,7 +103,7 @@ func (a *Attempt) who(h *host) upstream.Who {
 	sight := h.sights[a.c.name]
 	return upstream.Who{
 		Tenant: a.tenant, Guarded: sight == withContext, Rides: sight == withoutContext,
-		Urgent: a.urgent && mayBeUrgent, Workers: a.c.workers,
+		SkipsLearned: a.urgent && mayBeUrgent, Workers: a.c.workers,
 		Arrived: a.arrived, Started: a.started, Changed: a.trigger == byChange, History: a.history,
 	}
 }

@@ -40,7 +40,12 @@ type run struct {
 	broken time.Time // when an attempt last did otherwise, or zero if none has
 }
 
-func (r run) stands() bool { return r.length >= severalAttempts || r.length > 0 && r.broken.IsZero() }
+func (r run) stands() bool {
+	if r.broken.IsZero() {
+		return r.length > 0
+	}
+	return r.length >= severalAttempts
+}
 
 func (g *guesses) streakOf(host string) *streak {
 	if i := slices.IndexFunc(g.streaks, func(s streak) bool { return s.host == host }); i >= 0 {

@@ -39,7 +39,10 @@ func (a *Attempt) obstacle(now time.Time) (*hold, []claim) {
 	var worstAt time.Time
 	for i := range claims {
 		at, blocked := a.askForTurn(now, &claims[i])
-		if blocked && (worst == nil || at.After(worstAt)) {
+		if !blocked {
+			continue
+		}
+		if worst == nil || at.After(worstAt) {
 			worst, worstAt = &hold{reason: reasonUpstream, claim: claims[i]}, at
 		}
 	}
@@ -66,7 +69,7 @@ func (a *Attempt) backoffHold(now time.Time) *hold {
 func (a *Attempt) askForTurn(now time.Time, c *claim) (at time.Time, blocked bool) {
 	h, who := c.host, &c.who
 	tooSoon := now.Before(a.history.EventAt())
-	who.Urgent = who.Urgent && !tooSoon
+	who.SkipsLearned = who.SkipsLearned && !tooSoon
 	h.Arrive(now, who)
 
 	wokenBy := a.wokenBy()
@@ -75,7 +78,7 @@ func (a *Attempt) askForTurn(now time.Time, c *claim) (at time.Time, blocked boo
 		if who.Guarded && !who.Counted {
 			return now, false
 		}
-		who.Urgent = true // which skips what was learned, and nothing else
+		who.SkipsLearned = true
 	}
 	at = h.TurnAt(now, who)
 	hasRival := a.c.hasQueue && wokenBy == nil && h.line.hasRival(now, a.c, who)

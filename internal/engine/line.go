@@ -15,7 +15,8 @@ const (
 
 // A line holds the keys that wait for a turn at one upstream. Turns alternate between the newest key, and
 // the oldest key of the next flow in rotation. So a new object does not wait behind a backlog, nobody starves,
-// and keys that are refused together do not get all the turns.
+// and keys that are refused together do not get all the turns. Urgent keys are in line only for a declared limit,
+// and take the newest end's turns in their order of joining.
 //
 // It wakes one key at a time. That key takes the turn when it starts, and is back in its place if the turn
 // has gone. No step looks at more keys in a longer line.
@@ -55,7 +56,7 @@ func (l *line) hasRival(now time.Time, c *controller, who *upstream.Who) bool {
 	if l == nil {
 		return false
 	}
-	if who.Urgent {
+	if who.SkipsLearned {
 		return l.newest[urgentKeys].Len() > 0
 	}
 	if l.rotation.Len() > 0 && l.host.Paced(now) {

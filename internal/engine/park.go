@@ -88,7 +88,7 @@ func (a *Attempt) joinLine(now time.Time) {
 
 func (a *Attempt) class() class {
 	switch {
-	case a.wait.who.Urgent && a.urgent:
+	case a.wait.who.SkipsLearned && a.urgent:
 		return urgentKeys
 	case a.arrived.IsZero(), !a.history.New():
 		return oldKeys

@@ -24,7 +24,8 @@ func (a *Attempt) start(ctx context.Context, now time.Time) (*hold, time.Time) {
 	}
 	idle := c.pause.Claim()
 	_, why := c.startAt(now, idle)
-	if !observe && (why != "" || len(e.contenders) > 0) {
+	mustWait := why != "" || len(e.contenders) > 0
+	if mustWait && !observe {
 		return a.awaitStart(ctx, now, idle)
 	}
 	if h != nil {

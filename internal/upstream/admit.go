@@ -20,7 +20,7 @@ func (u *Upstream) Arrive(now time.Time, who *Who) { u.arrive(now, who.tenant(wh
 
 func (u *Upstream) arrive(now time.Time, id tenantID, at time.Time) {
 	tenant := u.tenants[id]
-	if at.IsZero() || u.allHealthy(now, tenant) {
+	if u.allHealthy(now, tenant) {
 		return
 	}
 	u.scope.arrive(at)
@@ -33,7 +33,7 @@ func (u *Upstream) allHealthy(now time.Time, tenant *scope) bool {
 
 // Lane returns the lane that a key waits in.
 func (u *Upstream) Lane(now time.Time, who *Who) Lane {
-	l := Lane{Tenant: who.Tenant, kind: who.Kind, flags: laneFlags{who.Guarded, who.Urgent, who.Changed && who.Counted}}
+	l := Lane{Tenant: who.Tenant, kind: who.Kind, flags: laneFlags{who.Guarded, who.SkipsLearned, who.Changed && who.Counted}}
 	if !who.Counted {
 		return l
 	}
@@ -65,7 +65,7 @@ func (u *Upstream) Await(now time.Time, l Lane) Wait {
 // everyoneAt returns the end of the waits that all tenants share. beside is the number of keys that ask, beside those in line.
 func (u *Upstream) everyoneAt(now time.Time, l Lane, beside int) time.Time {
 	declared := u.startAt(now, &u.ceiling, l.flags.guarded)
-	if l.flags.urgent || u.config.Observe {
+	if l.flags.skipsLearned || u.config.Observe {
 		return declared
 	}
 	return Later(declared, Later(u.scope.turnAt(now, u.inLine+beside), u.heldUntil()))
@@ -74,7 +74,7 @@ func (u *Upstream) everyoneAt(now time.Time, l Lane, beside int) time.Time {
 // tenantAt returns the end of the waits that are a lane's own.
 func (u *Upstream) tenantAt(now time.Time, l Lane, beside int) time.Time {
 	at := Later(u.startAt(now, u.tenantCeilings[l.Tenant], l.flags.guarded), u.ownQuotaAt(l))
-	if l.flags.urgent || u.config.Observe {
+	if l.flags.skipsLearned || u.config.Observe {
 		return at
 	}
 	return Later(at, u.tenants[l.tenant()].turnAt(now, u.tenantInLine[l.tenant()]+beside))
@@ -122,7 +122,7 @@ func (u *Upstream) MayStartEarly(now time.Time, who *Who, ahead int) bool {
 	// A resync gives every key an event. Once one has called in vain, the others wait for their turns.
 	inResync := now.Sub(u.overrun) < MaxWait
 	declaredOnly := *who
-	declaredOnly.Urgent = true
+	declaredOnly.SkipsLearned = true
 	switch {
 	case u.TurnAt(now, &declaredOnly).After(now):
 		// Its call would wait in place for as long as the limit says, so only one worker of several is risked.

@@ -8,15 +8,15 @@
 //	Admit             it starts, and gets a Permit                            admit.go
 //	Permit.Request    before each call: send it, wait, or hold it back?       request.go
 //	Permit.Answer     after each call                                         permit.go
-//	Permit.End        the attempt is over                                     permit.go
+//	Permit.End        the attempt is over                                     end.go
 //	Permit.Retry      it has to run again: the History of its next attempt    history.go
 //
 // There are three kinds of limit:
 //
 //   - What is learned from refusals: scope.go has the breaker and the rate, and blame.go who answers for a refusal.
 //     Another replica's arrives through shared.go. Urgent keys skip these.
-//   - What the service announces: a Retry-After (history.go) and quotas (quota.go).
-//   - What the user declares: declared.go and reserve.go. Nothing skips these.
+//   - What the service announces: a Retry-After (history.go) and quotas (quota.go, spent.go).
+//   - What the user declares: declared.go, with seats.go, reserve.go and spacing.go. Nothing skips these.
 //
 // Nothing here sleeps, locks or reads the clock. The engine holds its lock and passes the time in.
 // A method whose name ends in At is a query, and changes nothing. The time that it returns may be in

@@ -51,11 +51,12 @@ func (u *Upstream) EnterOutside(now time.Time, r *Request) *Permit {
 // EndOutside ends the permit of EnterOutside.
 func (p *Permit) EndOutside(now time.Time, r *Request) {
 	u := p.u
-	if p.state == rides && (p.refused || p.served > 0) {
+	answered := p.refused || p.served > 0
+	if p.state == rides && answered {
 		u.riderAnswered = now
 	}
-	if p.state == rides && p.refused && u.lenders > 0 {
-		u.riderRefusals++
+	if p.state == rides && p.refused {
+		u.riderRefusals = min(u.riderRefusals+1, u.lenders)
 	}
 	switch {
 	case !r.Identical: // nothing says that the next call of Do, or the next write, is the same

@@ -59,13 +59,6 @@ type credentialID struct {
 	anyTenant  bool // for a reserve, which has to hold over all the tenants that share a credential
 }
 
-// A shape is what answers have shown of one shape of request.
-type shape struct {
-	name    string // of the quota that they announce
-	counted bool   // whether that quota can refuse it
-	free    bool   // whether it has been seen to spend nothing
-}
-
 // A quota is what one answer announced. It comes back either all at once, at reset, or one request at a time, each refill.
 type quota struct {
 	remaining, limit float64
@@ -162,26 +155,6 @@ func (q *quota) sameWindow(other *quota) bool {
 	return !q.reset.IsZero() && q.reset.Sub(other.reset).Abs() < sameReset
 }
 
-// kindOf returns the kind of a request, as far as earlier answers have shown.
-func (u *Upstream) kindOf(r *Request) Kind {
-	if !r.HTTP || len(u.byName) == 0 {
-		return Kind{Write: r.Write}
-	}
-	s, known := u.shapes[r.Shape]
-	if !known {
-		s = shape{name: u.latestName}
-	}
-	if !known && u.catchAll != nil && !r.MayBeFree {
-		s = shape{name: *u.catchAll, counted: true}
-	}
-	// A reserve has to hold, so there a request is free only once an answer has shown that.
-	mustAssume := u.config.Reserve > 0 && !s.free
-	if s.counted || mustAssume {
-		return Kind{r.Write, true, s.name}
-	}
-	return Kind{Write: r.Write}
-}
-
 // hearQuota records the quota in an answer.
 func (p *Permit) hearQuota(now time.Time, r *Request, a Answer) {
 	u := p.u
@@ -220,11 +193,7 @@ func (u *Upstream) Hear(now time.Time, tenant string, r *Request, a Answer) {
 
 	q := own.next(now, r, a.Quotas[0])
 	u.latestName = name
-	if _, known := u.shapes[r.Shape]; !known && !r.MayBeFree {
-		if common.shapes++; common.shapes == manyShapes {
-			u.catchAll = &name
-		}
-	}
+	u.countShape(common, r, name)
 	u.hearShape(r, a, &before, &q)
 	u.hearEnforcement(common, r, a, own, &q)
 
@@ -279,36 +248,6 @@ func (q *quota) next(now time.Time, r *Request, a httplimit.Quota) quota {
 		next.remaining = min(next.remaining, q.remaining)
 	}
 	return next
-}
-
-func (u *Upstream) hearNoQuota(r *Request, a Answer) {
-	matters := u.catchAll != nil || u.config.Reserve > 0
-	if _, known := u.shapes[r.Shape]; matters && !known && !a.Refused {
-		u.setShape(r, shape{free: true})
-	}
-}
-
-func (u *Upstream) hearShape(r *Request, a Answer, before, after *quota) {
-	name, s := a.Quotas[0].Name, u.shapes[r.Shape]
-	s.counted = s.counted || !r.MayBeFree || ranOut(a)
-	// Other requests spend the quota too, so only one that was alone in flight can show that it spent nothing.
-	spentNothing := !before.heard.IsZero() && after.remaining >= float64(int(before.left(after.heard)))
-	alone := !r.Sent.Before(before.heard) && u.seats.requests <= 1
-	switch {
-	case s.counted, !spentNothing, s.name != name:
-		s.free = false
-	case alone && after.remaining > 0:
-		s.free = true
-	}
-	s.name = name
-	u.setShape(r, s)
-}
-
-func (u *Upstream) setShape(r *Request, s shape) {
-	if len(u.shapes) >= maxShapes {
-		clear(u.shapes)
-	}
-	u.shapes[r.Shape] = s
 }
 
 func (u *Upstream) hearEnforcement(common *commonQuota, r *Request, a Answer, before, after *quota) {

@@ -103,7 +103,7 @@ func (p *Permit) isRetry(r *Request) bool {
 // readyAt returns when the upstream would serve the call, as far as is known.
 func (p *Permit) readyAt(now time.Time, r *Request) time.Time {
 	u, at := p.u, Later(p.toldAt(r), p.callAt(now, r, true))
-	skipsScopes := p.who.Urgent && p.state == noTurn
+	skipsScopes := p.who.SkipsLearned && p.state == noTurn
 	if !p.needsTurn(r) || skipsScopes {
 		return at
 	}
@@ -122,7 +122,7 @@ func (p *Permit) toldAt(r *Request) time.Time {
 // delay decides about a call that is not ready until a later time.
 func (p *Permit) delay(now time.Time, r *Request, at time.Time, patience Patience) Verdict {
 	u, id := p.u, p.who.tenant(p.use)
-	if open := u.openScope(id); open != nil && p.state == noTurn && !p.who.Urgent {
+	if open := u.openScope(id); open != nil && p.state == noTurn && !p.who.SkipsLearned {
 		// The wait may be inside the user's lock, so it is only for a probe that is under way.
 		answerBy := Earlier(open.usedAt.Add(probeAnswer), patience.Until)
 		if open.probing && answerBy.After(now) && !r.Optional {

@@ -88,7 +88,7 @@ func keyOf(tenant string) *key { return &key{Tenant: tenant, Guarded: true, Work
 func unguarded(tenant string) *key { return &key{Tenant: tenant, Workers: 10} }
 
 func urgent(k *key) *key {
-	k.Urgent = true
+	k.SkipsLearned = true
 	return k
 }
 

@@ -126,7 +126,8 @@ func (s *scope) falseAlarm(now time.Time, t turn) {
 	s.suspect = 0
 }
 
-// refuse reports whether the refusal tripped the scope.
+// refuse reports whether the refusal tripped the scope. Keys keep starting until then, so more calls than the
+// threshold may get through.
 func (s *scope) refuse(now time.Time, r refusal) (tripped bool) {
 	if s.isNewcomer(r.turn) {
 		s.newcomers = Never

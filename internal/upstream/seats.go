@@ -60,11 +60,6 @@ func (t *Ticket) takeSeat() {
 	t.countSeat(1)
 }
 
-func (t *Ticket) leaveSeat() {
-	t.countSeat(-1)
-	t.seat = noSeat
-}
-
 func (t *Ticket) countSeat(change int) {
 	s := &t.u.seats
 	switch t.seat {

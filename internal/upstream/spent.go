@@ -89,7 +89,7 @@ func (u *Upstream) ownQuotaAt(l Lane) time.Time {
 	}
 	a := account{l.Tenant, l.kind.Quota}
 	at := u.reservedAt(u.ownForReserve(a, l.credential), u.startsWanted(a))
-	if l.flags.urgent || u.config.Observe {
+	if l.flags.skipsLearned || u.config.Observe {
 		return at
 	}
 	return Later(at, u.spentAt(u.byCredential[credentialID{account: a, credential: l.credential}], a, u.attempts[a]))
@@ -102,7 +102,7 @@ func (u *Upstream) sharedQuotaAt(now time.Time, l Lane) time.Time {
 	}
 	a := account{l.Tenant, l.kind.Quota}
 	at := u.sharedReserveAt(a, u.startsWanted(a))
-	if l.flags.urgent || u.config.Observe {
+	if l.flags.skipsLearned || u.config.Observe {
 		return at
 	}
 	return Later(at, u.inferredAt(now, a, u.attempts[a], l.flags.changed))

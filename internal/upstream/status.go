@@ -30,7 +30,7 @@ func (u *Upstream) observedState(now time.Time) status.State {
 	)
 	m := &u.meter
 	switch {
-	case !u.config.Observe, m.refusals == 0, now.Sub(m.refusedAt) > quiet:
+	case !u.config.Observe, now.Sub(m.refusedAt) > quiet:
 		return healthy
 	case !m.dry.IsZero() && m.refusedAt.Sub(m.dry) >= outage:
 		return status.Open

@@ -22,8 +22,9 @@ type Who struct {
 	Guessed bool // whether Use is a guess, which leaves its Credential unknown
 	Guarded bool // whether a guard sees its calls. If not, its start counts as its one request.
 	Rides   bool // whether its calls are known to come with no context, so that a run with no rider made none
-	Urgent  bool // whether it waits only for the limits that the user has declared
 	Outside bool // whether it is a call that belongs to no reconcile
+	// SkipsLearned says that its start waits only for the limits that the user has declared, as an urgent key's does.
+	SkipsLearned bool
 
 	Workers int       // of its controller
 	Arrived time.Time // the time of its latest event, or zero if its own requeue brought it back
@@ -42,7 +43,7 @@ type Lane struct {
 	credential uint64
 }
 
-type laneFlags struct{ guarded, urgent, changed bool }
+type laneFlags struct{ guarded, skipsLearned, changed bool }
 
 func (l Lane) tenant() tenantID { return tenantID{name: l.Tenant, Kind: l.kind} }
 
