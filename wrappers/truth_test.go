@@ -156,3 +156,13 @@ func TestBadKeysBesideHealthyPollersWriteFewLines(t *testing.T) {
 		})
 	}
 }
+
+func TestAnUpstreamIsHealthyAgainWhileADeclaredLimitSetsThePace(t *testing.T) {
+	each(t, everyGuard, flagged("upstream=api.test:qps=5;default:qps=5"), func(t *testing.T, r *rig) {
+		r.follow(outage.until(40 * time.Second))
+		r.start("c", 4, r.call).add(keys(2000, "k")...)
+		pass(70 * time.Second)
+		u := r.upstream(r.api())
+		equal(t, "state and rate", fmt.Sprint(u.State, " ", u.QPS), "healthy 5")
+	})
+}

@@ -34,18 +34,8 @@ func (h *host) announce(now time.Time) {
 func (h *host) status(now time.Time) status.Upstream {
 	s := h.report
 	h.Describe(now, &s)
-	if s.Refusals > 0 {
-		s.RefusedShare = rounded(float64(s.Refusals) / float64(s.Calls))
-	}
 	if s.ServedQPS > 0 {
-		s.ServedQPS = rounded(s.ServedQPS)
 		s.SuggestedFlag = "--throttle-upstream=" + h.name + ":qps=" + strconv.FormatFloat(s.ServedQPS, 'f', -1, 64)
 	}
 	return s
-}
-
-// rounded keeps two digits, since a measurement has no more that mean anything.
-func rounded(x float64) float64 {
-	x, _ = strconv.ParseFloat(strconv.FormatFloat(x, 'g', 2, 64), 64)
-	return x
 }

@@ -46,7 +46,7 @@ func (e *Engine) info(message string, fields ...any) {
 
 var stateMessages = map[status.State]string{
 	status.Open:    "Upstream is refusing requests, so only probes are sent",
-	status.Limited: "Upstream is rate limited, so its keys are paced",
+	status.Limited: "Upstream is rate limited, or is serving again after refusing, so its keys are paced",
 	status.Healthy: "Upstream is no longer rate limited",
 }
 
@@ -93,7 +93,7 @@ func (h *host) logSummary(now time.Time) {
 	message, fields := "Upstream has refused requests", []any{"upstream", h.name, "calls", s.Calls, "refusedShare", s.RefusedShare}
 	if s.ServedQPS > 0 {
 		message += ". If that is a rate limit, this flag sets it"
-		fields = append(fields, "servedQPS", s.ServedQPS, "flag", s.SuggestedFlag)
+		fields = append(fields, "servedQPS", s.ServedQPS, "suggestedFlag", s.SuggestedFlag)
 	}
 	h.e.info(message, fields...)
 }

@@ -55,11 +55,12 @@ func (u *Upstream) TurnAt(now time.Time, who *Who) time.Time {
 // Await is TurnAt for a line that has keys in the lane. That they have to wait keeps a learned rate in force.
 func (u *Upstream) Await(now time.Time, l Lane) Wait {
 	if at := u.everyoneAt(now, l, 0); at.After(now) {
-		u.scope.await(now, u.inLine)
+		u.scope.await(now, u.inLine, at)
 		return Wait{at, true}
 	}
-	u.tenants[l.tenant()].await(now, u.tenantInLine[l.tenant()])
-	return Wait{Until: Later(u.tenantAt(now, l, 0), u.sharedQuotaAt(now, l))}
+	at := Later(u.tenantAt(now, l, 0), u.sharedQuotaAt(now, l))
+	u.tenants[l.tenant()].await(now, u.tenantInLine[l.tenant()], at)
+	return Wait{Until: at}
 }
 
 // everyoneAt returns the end of the waits that all tenants share. beside is the number of keys that ask, beside those in line.

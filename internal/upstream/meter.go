@@ -1,6 +1,9 @@
 package upstream
 
-import "time"
+import (
+	"strconv"
+	"time"
+)
 
 const (
 	// A measurement needs this many served calls and this much time, so that one call more or less changes little.
@@ -63,3 +66,9 @@ func (m *meter) ranDry(now, sent time.Time) {
 }
 
 func (m *meter) forgetRate() { m.began, m.latest, m.best = time.Time{}, measurement{}, measurement{} }
+
+// rounded keeps two digits, since a measurement has no more that mean anything.
+func rounded(x float64) float64 {
+	x, _ = strconv.ParseFloat(strconv.FormatFloat(x, 'g', 2, 64), 64)
+	return x
+}

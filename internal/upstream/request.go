@@ -136,8 +136,8 @@ func (p *Permit) delay(now time.Time, r *Request, at time.Time, patience Patienc
 	}
 	gap := max(u.scope.gap(now, u.inLine), u.tenants[id].gap(now, u.tenantInLine[id]))
 	if !at.Add(times(patience.Ahead, gap)).After(patience.Until) {
-		u.scope.await(now, u.inLine)
-		u.tenants[id].await(now, u.tenantInLine[id])
+		u.scope.await(now, u.inLine, at)
+		u.tenants[id].await(now, u.tenantInLine[id], at)
 		return Verdict{WaitUntil: at}
 	}
 	if refused {

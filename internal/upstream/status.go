@@ -59,7 +59,10 @@ func (u *Upstream) Describe(now time.Time, s *status.Upstream) {
 	if learned := u.learnedQPS(now); learned > 0 {
 		s.QPS = min(learned, cmp.Or(s.QPS, learned))
 	}
-	s.ServedQPS = u.meter.best.qps
+	s.ServedQPS = rounded(u.meter.best.qps)
+	if s.Calls > 0 {
+		s.RefusedShare = rounded(float64(s.Refusals) / float64(s.Calls))
+	}
 	for _, q := range u.byCredential {
 		if left := int(q.left(now)); s.QuotaRemaining == nil || left < *s.QuotaRemaining {
 			s.QuotaRemaining = &left
@@ -80,7 +83,7 @@ func (u *Upstream) learnedQPS(now time.Time) float64 {
 	if qps == 0 {
 		return 0
 	}
-	return max(qps, u.config.MinQPS)
+	return max(rounded(qps), u.config.MinQPS)
 }
 
 // Refusals returns the number so far.

@@ -74,6 +74,11 @@ func (f *follower) resetIfAsked(c *corev1.ConfigMap) {
 	words := strings.Fields(request)
 	// This is no Event, because a standby replica has called no upstream and so knows none.
 	if len(words) > 0 && !f.throttle.Reset(words[0]) {
-		f.log.Info("There is no such upstream to reset", "upstream", names.Clean(words[0]))
+		var known []string
+		for _, u := range f.throttle.Status().Upstreams {
+			known = append(known, u.Name)
+		}
+		name := names.Clean(words[0])
+		f.log.Info("There is no such upstream to reset", "upstream", name, "nearest", names.Nearest(name, known))
 	}
 }

@@ -25,7 +25,7 @@ func readKeys(c *corev1.ConfigMap) (variables map[string]string, ignored []strin
 		name := variableName(key)
 		if !slices.Contains(known, name) {
 			if len(ignored) < maxIgnored {
-				ignored = append(ignored, fmt.Sprintf("%s (the nearest setting is %s)", key, nearest(name, known)))
+				ignored = append(ignored, fmt.Sprintf("%s (the nearest setting is %s)", key, names.Nearest(name, known)))
 			}
 			continue
 		}
@@ -40,9 +40,11 @@ func readKeys(c *corev1.ConfigMap) (variables map[string]string, ignored []strin
 	return variables, ignored, nil
 }
 
-// variableName makes THROTTLE_QPS of throttle_qps, throttle-qps and --throttle-qps.
+// variableName makes THROTTLE_QPS of qps, throttle_qps, throttle-qps and --throttle-qps.
 func variableName(key string) string {
-	return strings.ToUpper(strings.ReplaceAll(strings.TrimLeft(key, "-"), "-", "_"))
+	const prefix = "THROTTLE_"
+	name := strings.ToUpper(strings.ReplaceAll(strings.TrimLeft(key, "-"), "-", "_"))
+	return prefix + strings.TrimPrefix(name, prefix)
 }
 
 func knownVariables() (known []string) {
@@ -50,10 +52,4 @@ func knownVariables() (known []string) {
 	new(throttle.Options).BindFlags(&flags)
 	flags.VisitAll(func(f *flag.Flag) { known = append(known, variableName(f.Name)) })
 	return known
-}
-
-// nearest also finds the setting for a name that lacks the prefix.
-func nearest(name string, known []string) string {
-	const prefix = "THROTTLE_"
-	return names.Nearest(prefix+strings.TrimPrefix(name, prefix), known)
 }

@@ -1,8 +1,8 @@
 // Package tuning applies one ConfigMap to a running [throttle.Throttle], because a restart in an
 // incident would reconcile everything again.
 //
-// The ConfigMap's keys are the names of the variables, such as THROTTLE_QPS, or of the flags. They
-// beat both, and removing one restores the value that the process started with. An edit with a bad
+// The ConfigMap's keys are the names of the variables, such as THROTTLE_QPS, of the flags, or of the
+// settings, such as qps. They beat flags and variables, and removing one restores the value that the process started with. An edit with a bad
 // value changes nothing, and an Event on the ConfigMap says why.
 //
 // Changing the annotation [ResetAnnotation] calls [throttle.Throttle.Reset]:

@@ -176,7 +176,7 @@ func TestABadEditChangesNothingAndSaysWhy(t *testing.T) {
 func TestKeysAsPeopleTypeThem(t *testing.T) {
 	withServer(t, func(t *testing.T, s *server) {
 		r := newReplica().follow(s)
-		for i, key := range []string{"throttle_max_concurrent", "throttle-max-concurrent", "--throttle-max-concurrent", "Throttle_Max-Concurrent"} {
+		for i, key := range []string{"max-concurrent", "throttle_max_concurrent", "throttle-max-concurrent", "--throttle-max-concurrent", "Throttle_Max-Concurrent"} {
 			s.edit(map[string]string{key: fmt.Sprintf(" \"%d\"\r\n", i+1)}, "")
 			r.wantCap(t, i+1)
 			s.wantEvent("Normal Applied")
@@ -188,12 +188,12 @@ func TestAKeyThatNamesNoSettingIsPointedOut(t *testing.T) {
 	withServer(t, func(t *testing.T, s *server) {
 		r := newReplica().follow(s)
 		s.store(&corev1.ConfigMap{
-			Data:       map[string]string{capKey: "2", "THROTTLE_PAUS": "s3cret", "qps": "1"},
+			Data:       map[string]string{capKey: "2", "THROTTLE_PAUS": "s3cret", "qsp": "1"},
 			BinaryData: map[string][]byte{"THROTTLE_QPS": {0xff}},
 		})
 		pass(time.Second)
 		r.wantCap(t, 2)
-		s.wantEvent("Warning UnknownSettings", "THROTTLE_PAUS (the nearest setting is THROTTLE_PAUSE)", "qps (the nearest setting is THROTTLE_QPS)", "binaryData")
+		s.wantEvent("Warning UnknownSettings", "THROTTLE_PAUS (the nearest setting is THROTTLE_PAUSE)", "qsp (the nearest setting is THROTTLE_QPS)", "binaryData")
 		r.wantLogged(t, "s3cret", 0)
 	})
 }
