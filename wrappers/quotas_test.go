@@ -191,3 +191,26 @@ func TestAQuotaThatIsNotEnforcedHoldsNothing(t *testing.T) {
 		r.finishes(t, "k", 20*time.Second)
 	})
 }
+
+func TestReconcilesOfTwoRequestsWithNoContextGetThroughASlowRefill(t *testing.T) {
+	plays(t, usual, defaults, func(t *testing.T, r *rig) {
+		tokens, last := 0.0, time.Duration(0)
+		r.follow(func(c call) (answer reply) {
+			if tokens, last = tokens+(c.at-last).Seconds()/216, c.at; tokens < 1 {
+				answer.status = http.StatusTooManyRequests
+			} else {
+				tokens--
+			}
+			answer.header = []string{"RateLimit-Limit: 100;w=21600", fmt.Sprintf("RateLimit-Remaining: %d;w=21600", int(tokens))}
+			return answer
+		})
+		r.start("c", 4, func(ctx context.Context, key string) error {
+			return steps(2, func(_ context.Context, path string) error {
+				req := request(context.Background(), http.MethodGet, apiHost, "manifests/"+strings.ReplaceAll(path, "/", "-"))
+				req.Header.Set("Authorization", key)
+				return r.send(req)
+			})(ctx, key)
+		}).add(keys(5, "k")...)
+		r.finishes(t, "k", 75*time.Minute) // the refill allows it in 36
+	})
+}

@@ -108,3 +108,25 @@ func (p *Permit) AdoptRefusal(now time.Time, retryAfter time.Duration, text stri
 	p.told(now, identity.ID{}, retryAfter, text)
 	return p.refuse(now, retryAfter)
 }
+
+// runAt returns the requests of one credential that have just been served by a quota that refills slowly.
+func (q *quota) runAt(now time.Time) int {
+	const soon = 2 * time.Second
+	if q == nil || q.refill <= MaxWait || now.Sub(q.heard) > soon {
+		return 0
+	}
+	return q.run
+}
+
+// continueRun takes a call with no context that follows such a run as a later call of the same reconcile, which
+// has been admitted already. Otherwise each reconcile would spend the one request that has come back, and fail at its second.
+func (p *Permit) continueRun(now time.Time, r *Request) {
+	kind := p.u.kindOf(r)
+	if !p.who.Outside || !kind.Counted || p.spends {
+		return
+	}
+	own := p.u.byCredential[credentialID{account: account{p.who.Tenant, kind.Quota}, credential: r.Credential}]
+	if p.counted = own.runAt(now); p.counted > 0 {
+		p.spend(now, kind)
+	}
+}

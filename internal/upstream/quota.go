@@ -64,6 +64,7 @@ type quota struct {
 	remaining, limit float64
 	heard, reset     time.Time
 	refill           time.Duration
+	run              int       // served requests in a row, each soon after the last
 	lowSince         time.Time // since when answers have left too little for a reconcile, or zero
 }
 
@@ -203,6 +204,9 @@ func (u *Upstream) Hear(now time.Time, tenant string, r *Request, a Answer) {
 		u.noteSpent(common, &q, back)
 	} else if common.binds() {
 		u.loosened++
+	}
+	if !a.Refused {
+		q.run = own.runAt(now) + 1
 	}
 	*own = q
 	*entry(u.byCredential, ofAny) = before.next(now, r, a.Quotas[0])

@@ -51,6 +51,7 @@ type Verdict struct {
 func (p *Permit) Request(now time.Time, r *Request, patience Patience) Verdict {
 	u := p.u
 	p.note(now, r)
+	p.continueRun(now, r)
 	needsTurn := p.needsTurn(r)
 	u.retried = u.retried || p.isRetry(r)
 	if needsTurn {
