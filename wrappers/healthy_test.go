@@ -275,7 +275,8 @@ func TestAKeyOfAnotherTenantGoesAheadOfABacklogWhoseClientRetries(t *testing.T) 
 		l.add(keys(100, "big/")...)
 		pass(12 * time.Second)
 		l.add("small/k")
-		r.finishes(t, "small/", 2*time.Second)
+		r.finishes(t, "small/", 7*time.Second) // its own call may be refused, and its client then sleeps
+		between(t, "its start", r.ran("small/")[0].at, 12*time.Second, 14*time.Second)
 	})
 }
 

@@ -103,7 +103,9 @@ func TestKeysDoNotBounceBetweenTwoLimits(t *testing.T) {
 				return errors.Join(r.get(ctx, apiHost, key), r.get(ctx, otherHost, key))
 			}, tenant).add(keys(400, "a/", "b/", "c/")...)
 			pass(time.Minute)
-			between(t, "times that each key was taken", int(taken.Load())/1200, 1, 5)
+			// The keys change lines once more whenever one of the breakers opens.
+			trips := int(r.upstream(apiHost).Trips + r.upstream(otherHost).Trips)
+			between(t, "times that each key was taken", int(taken.Load())/1200, 1, 5+trips)
 		})
 	})
 }
