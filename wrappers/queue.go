@@ -50,6 +50,7 @@ func wrapQueue[T comparable](t *throttle.Throttle, name string, workers int, q w
 		return q.(ReportingQueue[T])
 	}
 	w := &queue[T]{TypedRateLimitingInterface: q, ordered: ordered, name: name, contexts: contexts}
+	w.stopped = make(chan struct{})
 	w.gate = engine.NewGate(engine.Of(t), name, workers, hooks(opts), w.addBack)
 	if ordered != nil {
 		return &priorityQueue[T]{w}
@@ -94,8 +95,12 @@ type queue[T comparable] struct {
 	// hasReconciler says that a wrapped reconciler applies the requeue settings, so that the queue must not.
 	hasReconciler bool
 
-	reported       atomic.Bool
-	warn, stopping sync.Once
+	reported atomic.Bool
+	warn     sync.Once
+
+	// These two are for a priority queue; see shutDownOrdered.
+	stopping atomic.Bool
+	stopped  chan struct{}
 }
 
 func (q *queue[T]) addBack(item T, priority int, urgent bool) {
@@ -110,7 +115,7 @@ func (q *queue[T]) addBack(item T, priority int, urgent bool) {
 }
 
 func (q *queue[T]) get() (item T, priority int, shutdown bool) {
-	for {
+	for !q.stopping.Load() {
 		number := q.gate.NextNumber()
 		if q.ordered == nil {
 			item, shutdown = q.TypedRateLimitingInterface.Get()
@@ -121,11 +126,17 @@ func (q *queue[T]) get() (item T, priority int, shutdown bool) {
 		if shutdown {
 			return item, priority, true
 		}
+		if q.stopping.Load() {
+			break
+		}
 		if attempt, _ := q.gate.Start(context.Background(), item, priority, number); attempt != nil {
 			return item, attempt.Priority(), false
 		}
 		q.TypedRateLimitingInterface.Done(item)
 	}
+	<-q.stopped
+	var none T
+	return none, 0, true
 }
 
 func (q *queue[T]) Add(item T) {
@@ -198,15 +209,29 @@ func (q *queue[T]) Done(item T) {
 
 func (q *queue[T]) Len() int { return q.TypedRateLimitingInterface.Len() + q.gate.Waiting() }
 
-// ShutDown closes the inner queue before the gate wakes the workers that wait. Up to
-// controller-runtime v0.24, a priority queue can hang if ShutDown races a Get.
 func (q *queue[T]) ShutDown() {
-	if q.ordered == nil {
-		q.TypedRateLimitingInterface.ShutDown()
-	} else if !q.ShuttingDown() {
-		q.stopping.Do(q.ordered.ShutDown) // a priority queue panics the second time
+	if q.ordered != nil {
+		q.shutDownOrdered()
+		return
 	}
+	q.TypedRateLimitingInterface.ShutDown()
 	q.gate.Close()
+}
+
+// shutDownOrdered lets a priority queue come to rest before it closes it. Up to controller-runtime v0.24,
+// one hangs if it is closed while it hands out a key. That is likely here, since the reconciles that
+// a shutdown cancels give their turns to keys that wait.
+func (q *queue[T]) shutDownOrdered() {
+	if q.stopping.Swap(true) {
+		<-q.stopped
+		return
+	}
+	defer close(q.stopped)
+	q.gate.Close()
+	time.Sleep(time.Millisecond)
+	if !q.ShuttingDown() { // it panics the second time
+		q.ordered.ShutDown()
+	}
 }
 
 func (q *queue[T]) ShutDownWithDrain() {
