@@ -405,6 +405,34 @@ func TestObjectsThatAreDeletedInAnOutageGoSoon(t *testing.T) {
 	})
 }
 
+// The key is refused itself, and its client retries, so the deletion may come at any point of an attempt or a wait.
+func TestARefusedObjectThatIsDeletedDoesNotWaitForAProbe(t *testing.T) {
+	for second := range 20 {
+		t.Run(fmt.Sprint(second), func(t *testing.T) {
+			each(t, []setup{{onController, viaTransport}}, defaults, func(t *testing.T, r *rig) {
+				var deleted, gone atomic.Bool
+				l := r.start("c", 4, func(ctx context.Context, key string) error {
+					if deleted.Load() && strings.HasPrefix(key, "gone") {
+						gone.Store(true)
+						return nil
+					}
+					return retrying(r.call)(ctx, key)
+				})
+				all := append(keys(1, "gone"), keys(7, "k")...)
+				l.add(all...)
+				pass(time.Minute)
+				r.follow(outage)
+				l.add(all...)
+				pass(time.Duration(12+second) * time.Second) // an event sooner than that can count as part of the resync
+				deleted.Store(true)
+				l.add(all[0])
+				pass(10 * time.Second)
+				equal(t, "gone after 10 s", gone.Load(), true)
+			})
+		})
+	}
+}
+
 func TestControllersTakeTurnsForASlot(t *testing.T) {
 	each(t, everyWrapper, throttle.Options{MaxConcurrent: 3}, func(t *testing.T, r *rig) {
 		r.start("big", 50, takes(time.Second)).add(keys(1000, "big")...)

@@ -133,7 +133,8 @@ func (u *Upstream) MayStartEarly(now time.Time, who *Who, ahead int) bool {
 	case who.History.doesWithout():
 		return true
 	case u.Open(who):
-		return farOff && !inResync
+		// However near the next probe is, it may go to another key, and the one after it is far off.
+		return (farOff || who.Changed) && !inResync
 	}
 	return farOff // a spent quota has no turns to wait for
 }
