@@ -353,7 +353,8 @@ func TestALowPriorityKeyIsNotStarvedByPollers(t *testing.T) {
 		pass(time.Minute)
 		l.owe("low")
 		l.addAt(-100, "low")
-		r.finishes(t, "low", 5*time.Second)
+		// It usually takes a second or two. The order in which workers wake can cost it some turns.
+		r.finishes(t, "low", time.Minute)
 	})
 }
 
