@@ -134,7 +134,8 @@ func (u *Upstream) MayStartEarly(now time.Time, who *Who, ahead int) bool {
 		return true
 	case u.Open(who):
 		// However near the next probe is, it may go to another key, and the one after it is far off.
-		return (farOff || who.Changed) && !inResync
+		mayWaitLong := farOff || who.Changed
+		return mayWaitLong && !inResync
 	}
 	return farOff // a spent quota has no turns to wait for
 }
